@@ -1,0 +1,42 @@
+// Writing tokens into caches, and converting tensors between layouts and element types.
+#pragma once
+
+#include <hostattn/detail/append.hpp>
+#include <hostattn/detail/config.hpp>
+#include <hostattn/kv_cache.hpp>
+#include <hostattn/span.hpp>
+#include <hostattn/status.hpp>
+#include <hostattn/tensor_view.hpp>
+
+#include <cstdint>
+
+namespace hostattn {
+
+/// The same two arrays that the attention call after the append takes as q_lens and kv_lens. New token j of sequence
+/// b goes to row `kv_lens[b] - new_lens[b] + j`.
+struct AppendLengths {
+  Span<const std::int32_t> new_lens;  ///< If empty, every token of the source is new. A packed source needs them.
+  Span<const std::int32_t> kv_lens;   ///< With the new tokens. If empty, the cache was empty.
+};
+
+inline namespace HOSTATTN_BASELINE {
+
+/// Writes new keys and values, [batch, kv heads, tokens, channels] or packed, into caches of any kind. It converts or
+/// quantises to each cache's element type. On failure neither cache has been written.
+inline Status append_kv(const InputView& k, const InputView& v, const MutableCache& k_cache,
+                        const MutableCache& v_cache, const AppendLengths& lengths) {
+  const detail::Append keys{"k", "k_cache", k, detail_layout(k_cache), lengths.new_lens, lengths.kv_lens};
+  const detail::Append values{"v", "v_cache", v, detail_layout(v_cache), lengths.new_lens, lengths.kv_lens};
+  return detail::append_both(keys, values);
+}
+
+/// The same for one cache, as when the values alias the keys.
+inline Status append_kv(const InputView& tokens, const MutableCache& cache, const AppendLengths& lengths) {
+  return detail::append_one({"tokens", "cache", tokens, detail_layout(cache), lengths.new_lens, lengths.kv_lens});
+}
+
+/// Copies a tensor to another of the same shape: between ND and NZ, or any other layouts and element types but bool.
+inline Status convert(const InputView& from, const OutputView& to) { return detail::convert(from, to); }
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn

@@ -1,0 +1,28 @@
+// The one-call interface: softmax(scale * Q K^T, masked) V.
+#pragma once
+
+#include <hostattn/call.hpp>
+#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/run.hpp>
+
+namespace hostattn {
+inline namespace HOSTATTN_BASELINE {
+
+/// Checks, plans and runs a call. On failure nothing has been written.
+template <class Mask>
+Status attention(const Call<Mask>& call) {
+  detail::Problem problem{};
+  HOSTATTN_TRY(detail::lower(call, detail::Depth::memory, problem));
+  return detail::plan_and_run(problem);
+}
+
+/// q is [batch, heads, queries, head size], k is [batch, kv heads, keys, head size], v is [batch, kv heads, keys,
+/// value size] and out is [batch, heads, queries, value size]. Each has its own element type and layout.
+template <class Mask = mask::None>
+Status attention(const InputView& q, const Cache& k, const Cache& v, const OutputView& out, const Mask& policy = {},
+                 const Options& options = {}) {
+  return attention(Call<const Mask&>{q, k, v, out, policy, options});
+}
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn

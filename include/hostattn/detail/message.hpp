@@ -1,0 +1,86 @@
+// Builds a failed Status from pieces of text and values, without allocating.
+#pragma once
+
+#include <hostattn/detail/config.hpp>
+#include <hostattn/element.hpp>
+#include <hostattn/status.hpp>
+#include <hostattn/tensor_view.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <type_traits>
+
+namespace hostattn::detail {
+inline namespace HOSTATTN_BASELINE {
+
+// An argument's name, or one of its entries: "k" or "k[3]".
+struct Name {
+  const char* argument;
+  std::int64_t entry;
+
+  Name(const char* name, std::int64_t index = -1) : argument(name), entry(index) {}
+};
+
+class Message {
+ public:
+  void add(const char* text) {
+    for (; *text != '\0' && length_ + 1 < sizeof text_; ++text) text_[length_++] = *text;
+  }
+
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  void add(Number number) {
+    char digits[32];
+    if constexpr (std::is_floating_point_v<Number>) {
+      static_cast<void>(std::snprintf(digits, sizeof digits, "%g", static_cast<double>(number)));
+    } else if constexpr (std::is_signed_v<Number>) {
+      static_cast<void>(std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(number)));
+    } else {
+      static_cast<void>(std::snprintf(digits, sizeof digits, "%llu", static_cast<unsigned long long>(number)));
+    }
+    add(digits);
+  }
+
+  void add(DType dtype) { add(name_of(dtype)); }
+
+  void add(const Name& name) {
+    add(name.argument);
+    if (name.entry >= 0) add_all("[", name.entry, "]");
+  }
+
+  void add(const Extents& extents) {
+    add_all("[", extents[0], ", ", extents[1], ", ", extents[2], ", ", extents[3], "]");
+  }
+
+  template <class... Pieces>
+  void add_all(const Pieces&... pieces) {
+    (add(pieces), ...);
+  }
+
+  [[nodiscard]] const char* text() const { return text_; }
+
+ private:
+  char text_[sizeof(Status)] = {};
+  std::size_t length_ = 0;
+};
+
+// Pieces go by value so that string literals of every length share an instantiation.
+template <class... Pieces>
+HOSTATTN_COLD Status failure(StatusCode code, Pieces... pieces) {
+  Message message;
+  message.add_all(pieces...);
+  return {code, message.text()};
+}
+
+template <class... Pieces>
+HOSTATTN_INLINE Status invalid(Pieces... pieces) {
+  return failure(StatusCode::invalid_argument, pieces...);
+}
+
+template <class... Pieces>
+HOSTATTN_INLINE Status unsupported(Pieces... pieces) {
+  return failure(StatusCode::unsupported, pieces...);
+}
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn::detail

@@ -1,0 +1,81 @@
+// How the library borrows threads. An executor is any object with these two members:
+//   int concurrency() const;         // the most calls that it runs at once
+//   void run(int count, Work work);  // calls work(0) ... work(count - 1) once each, and returns when all have
+// `run` may use any order and any threads, even one: no call waits for another. It may return a Status instead, if it
+// can fail before it has called anything.
+#pragma once
+
+#include <hostattn/detail/config.hpp>
+#include <hostattn/status.hpp>
+
+#include <type_traits>
+#include <utility>
+
+namespace hostattn {
+
+/// A borrowed callable that takes an index. Its two fields suit C-style thread pools as they are.
+struct Work {
+  void (*function)(void* context, int index);
+  void* context;
+
+  HOSTATTN_INLINE void operator()(int index) const { function(context, index); }
+};
+
+namespace detail {
+inline namespace HOSTATTN_BASELINE {
+
+template <class Runner>
+Status run_on(void* erased, int count, Work work) {
+  Runner& runner = *static_cast<Runner*>(erased);
+  if constexpr (std::is_same_v<decltype(runner.run(count, work)), Status>) {
+    return runner.run(count, work);
+  } else {
+    runner.run(count, work);
+    return {};
+  }
+}
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace detail
+
+/// A reference to any executor. The default one runs everything on the calling thread.
+class Executor {
+ public:
+  HOSTATTN_INLINE Executor() = default;
+
+  template <class Runner, class = decltype(std::declval<Runner&>().concurrency()),
+            class = std::enable_if_t<!std::is_same_v<std::remove_const_t<Runner>, Executor>>>
+  HOSTATTN_INLINE Executor(Runner& runner)
+      : runner_(const_cast<std::remove_const_t<Runner>*>(&runner)),
+        run_(&detail::run_on<Runner>),
+        concurrency_(runner.concurrency()) {}
+
+  [[nodiscard]] HOSTATTN_INLINE int concurrency() const { return concurrency_; }
+
+  HOSTATTN_INLINE Status run(int count, Work work) const {
+    if (run_ != nullptr) return run_(runner_, count, work);
+    for (int index = 0; index < count; ++index) work(index);
+    return {};
+  }
+
+ private:
+  void* runner_ = nullptr;
+  Status (*run_)(void*, int, Work) = nullptr;
+  int concurrency_ = 1;
+};
+
+/// Makes an executor of any parallel-for: `loop(count, work)` must call `work(i)` for each `0 <= i < count`.
+template <class Loop>
+class ParallelFor {
+ public:
+  HOSTATTN_INLINE ParallelFor(int concurrency, Loop loop) : concurrency_(concurrency), loop_(std::move(loop)) {}
+
+  [[nodiscard]] HOSTATTN_INLINE int concurrency() const { return concurrency_; }
+  HOSTATTN_INLINE auto run(int count, Work work) const { return loop_(count, work); }
+
+ private:
+  int concurrency_;
+  Loop loop_;
+};
+
+}  // namespace hostattn

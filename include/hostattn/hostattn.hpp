@@ -1,0 +1,9 @@
+// All of hostattn's C++ interface, but for the adapters, which each need another library's headers.
+#pragma once
+
+#include <hostattn/append_kv.hpp>
+#include <hostattn/attention.hpp>
+#include <hostattn/isa.hpp>
+#include <hostattn/merge.hpp>
+#include <hostattn/plan.hpp>
+#include <hostattn/thread_pool.hpp>

@@ -1,0 +1,94 @@
+// Mask policies: small values that say which keys a query sees and how its scores change.
+//
+// Whatever the order of composition, a score is scaled, capped, shifted by ALiBi and by mask tensors, and then given
+// to users' hooks. A key is visible only if no policy hides it.
+//
+// A policy of your own is any type with one or both of these const members. Any thread may call them, any number of
+// times, and they must not throw.
+//   KeyRange keys(const Query& query) const;                             // keys outside it are never loaded
+//   float score(float score, const Query& query, std::int64_t key) const;  // for visible keys; -inf hides
+#pragma once
+
+#include <hostattn/detail/config.hpp>
+#include <hostattn/span.hpp>
+#include <hostattn/tensor_view.hpp>
+
+#include <cstdint>
+
+namespace hostattn::mask {
+
+/// One row of the score matrix.
+struct Query {
+  std::int64_t sequence;
+  std::int64_t head;      ///< The query head.
+  std::int64_t index;     ///< Among this call's queries of the sequence.
+  std::int64_t position;  ///< Among the keys, as Options::alignment places it. Negative if it precedes them all.
+  std::int64_t kv_len;
+};
+
+/// The keys `begin <= j < end`. It may be empty, or reach outside the sequence.
+struct KeyRange {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+/// Every key is visible.
+struct None {};
+
+/// Hides the keys after the query's position.
+struct Causal {};
+
+/// Keeps `left` keys before the query's position, its own, and `right` after it. -1 keeps all on that side.
+struct Window {
+  std::int64_t left;
+  std::int64_t right;
+};
+
+/// Keeps the keys of the query's own chunk of `size` positions. Compose it with Causal for a decoder.
+struct Chunked {
+  std::int64_t size;
+};
+
+/// Subtracts `slopes[head] * |position - key|`.
+struct Alibi {
+  Span<const float> slopes;
+};
+
+/// Replaces a score s by `cap * tanh(s / cap)`. A cap of 0 is off.
+struct Softcap {
+  float cap;
+};
+
+/// `logits[head]` joins the softmax as one more score, unscaled, that has no value.
+struct Sinks {
+  Span<const float> logits;
+};
+
+/// Adds a [batch, head, query, key] tensor of f32, f16 or bf16; -inf hides. Its first three extents may be 1.
+struct Additive {
+  InputView view;
+};
+
+/// Hides the keys whose byte in a [batch, head, query, key] tensor is 0. Its first three extents may be 1.
+struct Boolean {
+  InputView view;
+};
+
+/// Two policies at once.
+template <class First, class Second>
+struct Both {
+  First first;
+  Second second;
+};
+
+/// All of these policies at once. A std::optional of a policy is one too, for choices made at run time.
+template <class First, class... Rest>
+HOSTATTN_INLINE auto compose(const First& first, const Rest&... rest) {
+  if constexpr (sizeof...(Rest) == 0) {
+    return first;
+  } else {
+    return Both<First, decltype(mask::compose(rest...))>{first, mask::compose(rest...)};
+  }
+}
+
+}  // namespace hostattn::mask

@@ -1,0 +1,32 @@
+// Combining attention over separate sets of keys: a shared prefix and a suffix, or the shards of a long cache.
+#pragma once
+
+#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/merge_parts.hpp>
+#include <hostattn/span.hpp>
+#include <hostattn/status.hpp>
+#include <hostattn/tensor_view.hpp>
+
+namespace hostattn {
+
+/// What a call over some of the keys wrote. Keep `out` in f32 to round only once.
+struct Partial {
+  InputView out;
+  Span<const float> lse;  ///< Dense over [batch, head, token] of `out`.
+};
+
+inline namespace HOSTATTN_BASELINE {
+
+/// Writes the result over all the parts' keys together. A part whose LSE is -inf counts for nothing. Give sinks to
+/// one part only. `out` and `lse` may be the very same tensors as a part's; `lse` may be empty.
+inline Status merge(Span<const Partial> parts, const OutputView& out, Span<float> lse = {}) {
+  return detail::merge_parts(parts, out, lse);
+}
+
+inline Status merge(const Partial& first, const Partial& second, const OutputView& out, Span<float> lse = {}) {
+  const Partial parts[] = {first, second};
+  return merge(parts, out, lse);
+}
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn

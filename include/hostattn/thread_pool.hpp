@@ -1,0 +1,39 @@
+// The built-in executor.
+#pragma once
+
+#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/pool.hpp>
+#include <hostattn/executor.hpp>
+#include <hostattn/status.hpp>
+
+namespace hostattn {
+
+/// Threads that spin briefly after a call and then sleep. The calling thread always works too, so any number of
+/// threads may use one pool at once, and so may its own tasks. In a child of fork it runs everything on the caller.
+class ThreadPool {
+ public:
+  /// `threads` counts the caller; 0 means every core that the process may use.
+  HOSTATTN_INLINE explicit ThreadPool(int threads = 0) : handle_{} { status_ = detail::open_pool(threads, handle_); }
+
+  HOSTATTN_INLINE ~ThreadPool() {
+    if (status_.ok()) handle_.close(handle_.pool);
+  }
+
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  /// Why the pool could not start, if so. Every call that is given the pool then fails with this.
+  [[nodiscard]] HOSTATTN_INLINE const Status& status() const { return status_; }
+
+  [[nodiscard]] HOSTATTN_INLINE int concurrency() const { return status_.ok() ? handle_.threads : 1; }
+
+  HOSTATTN_INLINE Status run(int count, Work work) const {
+    return status_.ok() ? handle_.run(handle_.pool, count, work) : status_;
+  }
+
+ private:
+  detail::PoolHandle handle_;
+  Status status_;
+};
+
+}  // namespace hostattn
