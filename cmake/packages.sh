@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Set-up shared by the project's scripts. Source it.
+
+# need_packages PACKAGE...: installs those of these Debian packages that are missing, and says so.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "No apt-get here. If the next step fails, install your system's equivalents of: $*" >&2
+    return 0
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  echo "Installing missing packages: ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update >/dev/null || true # One dead source need not stop the install.
+  if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null; then
+    echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
+    return 1
+  fi
+}
+
+# need_venv DIRECTORY REQUIREMENT...: makes a Python environment that holds these pip requirements, unless it did before.
+need_venv() {
+  local venv=$1
+  shift
+  [[ -f $venv/requirements && $(<"$venv/requirements") == "$*" ]] && return 0
+  echo "Installing into $venv: $*" >&2
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+  python3 -m venv "$venv" && "$venv/bin/pip" install -q --disable-pip-version-check "$@" || return 1
+  echo "$*" >"$venv/requirements"
+}
