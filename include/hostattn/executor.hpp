@@ -45,10 +45,14 @@ class Executor {
 
   template <class Runner, class = decltype(std::declval<Runner&>().concurrency()),
             class = std::enable_if_t<!std::is_same_v<std::remove_const_t<Runner>, Executor>>>
-  HOSTATTN_INLINE Executor(Runner& runner)
+  HOSTATTN_INLINE Executor(Runner& runner) : Executor(runner, runner.concurrency()) {}
+
+  /// Uses `concurrency` of a larger executor's threads: the library never passes `run` a greater count.
+  template <class Runner>
+  HOSTATTN_INLINE Executor(Runner& runner, int concurrency)
       : runner_(const_cast<std::remove_const_t<Runner>*>(&runner)),
         run_(&detail::run_on<Runner>),
-        concurrency_(runner.concurrency()) {}
+        concurrency_(concurrency) {}
 
   [[nodiscard]] HOSTATTN_INLINE int concurrency() const { return concurrency_; }
 
