@@ -1,0 +1,208 @@
+// The C interface. It only translates: structs become views, policies and options, and a Status becomes a code and
+// the thread's last error. The checks here are those that the C++ interface's types make needless.
+#if defined(__GNUC__)
+#pragma GCC visibility push(default)  // so that -fvisibility=hidden leaves exactly these functions exported
+#endif
+#include <hostattn/c_api.h>
+#if defined(__GNUC__)
+#pragma GCC visibility pop
+#endif
+
+#include <hostattn/append_kv.hpp>
+#include <hostattn/attention.hpp>
+#include <hostattn/compiled/c_arguments.hpp>
+#include <hostattn/compiled/c_structs.hpp>
+#include <hostattn/isa.hpp>
+#include <hostattn/merge.hpp>
+#include <hostattn/plan.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+
+namespace hostattn::detail::c {
+namespace {
+
+thread_local char last_error[sizeof(Status)];
+
+// Runs the body of an entry point, and turns its Status into what C sees.
+template <class Body>
+int entry(Body body) {
+  const Status status = body();
+  if (!status.ok()) std::memcpy(last_error, status.message(), std::strlen(status.message()) + 1);
+  return static_cast<int>(status.code());
+}
+
+// The same for an entry point that takes hostattn_args. The body gets them as a call.
+template <class Body>
+int entry(const hostattn_args* given, Body body) {
+  return entry([&]() -> Status {
+    hostattn_args args;
+    HOSTATTN_TRY(read_sized(given, args));
+    HOSTATTN_TRY(check_fields(args));
+    return body(call_of(args), args);
+  });
+}
+
+template <class T>
+Status deliver(const Result<T>& result, const char* name, T* destination) {
+  HOSTATTN_TRY(check_not_null(name, destination));
+  if (result.status.ok()) *destination = result.value;
+  return result.status;
+}
+
+// Built-in policies are lowered by value and the pool lives for good, so a job does not point into its call.
+struct BoundJob {
+  Job job;
+  std::int32_t threads = 1;
+};
+
+Status open_for_callers_threads(const hostattn_job* job, BoundJob& bound) {
+  HOSTATTN_TRY(unseal("job", job, bound));
+  if (bound.threads == 1) return {};
+  return invalid("threads was ", bound.threads, " when the job was bound, but must be 1 to run it by task or by share");
+}
+
+Status merge_partials(const hostattn_partial* parts, std::size_t count, const hostattn_tensor& out, float* lse) {
+  if (count == 0 || count > kMaxExtent) return invalid("count is ", count, ", but must be from 1 to ", kMaxExtent);
+  HOSTATTN_TRY(check_not_null("parts", parts));
+
+  constexpr std::size_t kOnStack = 16;
+  Partial few[kOnStack];
+  const std::unique_ptr<Partial[]> many(count > kOnStack ? new (std::nothrow) Partial[count] : nullptr);
+  Partial* const partials = count > kOnStack ? many.get() : few;
+  if (partials == nullptr)
+    return failure(StatusCode::out_of_memory, "count is ", count, ": no memory to list the parts");
+
+  for (std::size_t i = 0; i < count; ++i) {
+    partials[i] = {view_of(parts[i].out), array_of(parts[i].lse, row_count(parts[i].out))};
+  }
+  return merge({partials, count}, view_of(out), array_of(lse, row_count(out)));
+}
+
+Status append_tokens(const hostattn_append_args& args) {
+  HOSTATTN_TRY(check_batch_and_pages(args));
+  const bool packed = args.packed_batch != 0;
+  const std::int64_t batch = packed ? args.packed_batch : args.k.shape[kBatchAxis];
+  const AppendLengths lengths{array_of(args.new_lens, batch), array_of(args.kv_lens, batch)};
+  const MutableCache k_cache = cache_of(view_of(args.k_cache), args, batch);
+  if (args.v.data == nullptr && args.v_cache.data == nullptr)
+    return append_kv(view_of(args.k, packed), k_cache, lengths);
+  const MutableCache v_cache = cache_of(view_of(args.v_cache), args, batch);
+  return append_kv(view_of(args.k, packed), view_of(args.v, packed), k_cache, v_cache, lengths);
+}
+
+}  // namespace
+}  // namespace hostattn::detail::c
+
+namespace ha = hostattn;
+namespace c = hostattn::detail::c;
+
+void hostattn_args_init(hostattn_args* args, size_t size) { c::init_sized(args, size); }
+
+int hostattn_attention(const hostattn_args* args) {
+  return c::entry(args, [](const c::AnyCall& call, const hostattn_args&) { return ha::attention(call); });
+}
+
+const char* hostattn_last_error(void) { return c::last_error; }
+
+const char* hostattn_isa(void) { return ha::isa_name(); }
+
+int hostattn_request_amx(void) { return c::entry(ha::request_amx); }
+
+int hostattn_version(void) { return HOSTATTN_VERSION; }
+
+int hostattn_supports(const hostattn_args* args) {
+  return c::entry(args, [](const c::AnyCall& call, const hostattn_args&) { return ha::supports(call); });
+}
+
+int hostattn_workspace_size(const hostattn_args* args, int32_t workers, size_t* size) {
+  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
+    return c::deliver(ha::workspace_size(call, workers), "size", size);
+  });
+}
+
+int hostattn_max_workspace_size(const hostattn_args* args, int32_t workers, size_t* size) {
+  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
+    return c::deliver(ha::max_workspace_size(call, workers), "size", size);
+  });
+}
+
+int hostattn_plan_make(const hostattn_args* args, int32_t workers, hostattn_plan* plan) {
+  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
+    HOSTATTN_TRY(c::check_not_null("plan", plan));
+    const ha::Result<ha::Plan> made = ha::Plan::make(call, workers);
+    if (made.status.ok()) c::seal(made.value, *plan);
+    return made.status;
+  });
+}
+
+int hostattn_plan_bind(const hostattn_plan* plan, const hostattn_args* args, hostattn_job* job) {
+  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args& fields) {
+    ha::Plan opened;
+    HOSTATTN_TRY(c::unseal("plan", plan, opened));
+    HOSTATTN_TRY(c::check_not_null("job", job));
+    const ha::Result<ha::Job> bound = opened.bind(call);
+    if (bound.status.ok()) c::seal(c::BoundJob{bound.value, fields.threads}, *job);
+    return bound.status;
+  });
+}
+
+int hostattn_job_task_count(const hostattn_job* job, int64_t* count) {
+  return c::entry([=] {
+    c::BoundJob bound;
+    const ha::Status status = c::unseal("job", job, bound);
+    return c::deliver({status, bound.job.task_count()}, "count", count);
+  });
+}
+
+int hostattn_job_run(const hostattn_job* job) {
+  return c::entry([=] {
+    c::BoundJob bound;
+    HOSTATTN_TRY(c::unseal("job", job, bound));
+    return bound.job.run();
+  });
+}
+
+int hostattn_job_run_task(const hostattn_job* job, int64_t task) {
+  return c::entry([=] {
+    c::BoundJob bound;
+    HOSTATTN_TRY(c::open_for_callers_threads(job, bound));
+    return bound.job.run_task(task);
+  });
+}
+
+int hostattn_job_run_share(const hostattn_job* job, int32_t thread, int32_t count) {
+  return c::entry([=] {
+    c::BoundJob bound;
+    HOSTATTN_TRY(c::open_for_callers_threads(job, bound));
+    return bound.job.run_share(thread, count);
+  });
+}
+
+int hostattn_merge(const hostattn_partial* parts, size_t count, const hostattn_tensor* out, float* lse) {
+  return c::entry([=] {
+    HOSTATTN_TRY(c::check_not_null("out", out));
+    return c::merge_partials(parts, count, *out, lse);
+  });
+}
+
+void hostattn_append_args_init(hostattn_append_args* args, size_t size) { c::init_sized(args, size); }
+
+int hostattn_append_kv(const hostattn_append_args* args) {
+  return c::entry([=] {
+    hostattn_append_args fields;
+    HOSTATTN_TRY(c::read_sized(args, fields));
+    return c::append_tokens(fields);
+  });
+}
+
+int hostattn_convert(const hostattn_tensor* from, const hostattn_tensor* to) {
+  return c::entry([=] {
+    HOSTATTN_TRY(c::check_not_null("from", from));
+    HOSTATTN_TRY(c::check_not_null("to", to));
+    return ha::convert(c::view_of(*from), c::view_of(*to));
+  });
+}
