@@ -28,7 +28,7 @@ tidy_jobs() {
       echo include/hostattn/compiled/kernels.cpp --target=aarch64-linux-gnu
     fi
   fi
-  matching '\.(c|cpp)$' '^examples/engines/'
+  matching '\.(c|cpp)$' '^examples/engines/|onednn_shim'
 }
 
 status=0
