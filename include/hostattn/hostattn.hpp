@@ -6,4 +6,5 @@
 #include <hostattn/isa.hpp>
 #include <hostattn/merge.hpp>
 #include <hostattn/plan.hpp>
+#include <hostattn/self_attention.hpp>
 #include <hostattn/thread_pool.hpp>

@@ -1,0 +1,54 @@
+// The SelfAttention operator of the Ascend Transformer Boost manual, run on the CPU. It checks the manual's rules and
+// translates to attention and append_kv. docs/operator.md gives the tensors, the rules and our decisions.
+#pragma once
+
+#include <hostattn/detail/config.hpp>
+#include <hostattn/executor.hpp>
+#include <hostattn/options.hpp>
+#include <hostattn/self_attention/life_cycle.hpp>
+#include <hostattn/self_attention/param.hpp>
+#include <hostattn/self_attention/tensor.hpp>
+#include <hostattn/status.hpp>
+
+#include <cstddef>
+
+namespace hostattn {
+
+/// It holds only its parameters, so any number of threads may use one at once. A step that fails has written to neither
+/// the output nor the cache.
+class SelfAttention {
+ public:
+  HOSTATTN_INLINE explicit SelfAttention(const SelfAttentionParam& param) : param_(param) {}
+
+  [[nodiscard]] HOSTATTN_INLINE const SelfAttentionParam& param() const { return param_; }
+
+  /// The rules that concern the parameters alone. Every later step checks them again.
+  HOSTATTN_INLINE Status check_param() const { return detail::op::check_param(param_); }
+
+  /// The output's shape; its element type is the query's. It looks only at the query's shape.
+  HOSTATTN_INLINE Result<Shape> infer_shape(const SelfAttentionInputs& inputs) const {
+    return {detail::op::check_param_and_query({param_, inputs, Tensor{}}), inputs.query.shape()};
+  }
+
+  /// Checks every rule, and gives the bytes of workspace that `execute` needs for these lengths on this executor.
+  HOSTATTN_INLINE Result<std::size_t> setup(const SelfAttentionInputs& inputs, const Tensor& output,
+                                            Executor executor = {}) const {
+    return detail::op::setup({param_, inputs, output}, executor);
+  }
+
+  /// Checks every rule and runs in the caller's workspace, without allocating.
+  HOSTATTN_INLINE Status execute(const SelfAttentionInputs& inputs, const Tensor& output, Workspace workspace,
+                                 Executor executor = {}) const {
+    return detail::op::execute({param_, inputs, output}, workspace, executor);
+  }
+
+  /// All of the steps, in a workspace of its own.
+  HOSTATTN_INLINE Status run(const SelfAttentionInputs& inputs, const Tensor& output, Executor executor = {}) const {
+    return detail::op::run({param_, inputs, output}, executor);
+  }
+
+ private:
+  SelfAttentionParam param_;
+};
+
+}  // namespace hostattn
