@@ -1,4 +1,5 @@
 // oneDNN Graph's attention pattern (MatMul, Multiply, an optional Add, SoftMax, MatMul) behind a C interface.
+#include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_graph.hpp>
 
 #include <cmath>

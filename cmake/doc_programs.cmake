@@ -1,0 +1,28 @@
+# Writes each C++ block of a Markdown page that follows `<!-- program -->` to a source file, and lists those files.
+# Compilers' messages point at the page itself.
+function(hostattn_extract_programs page result)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  cmake_path(GET page STEM stem)
+  file(READ ${page} text)
+  set(rest "${text}")
+  set(sources "")
+  while(rest MATCHES "<!-- program -->(.*)")
+    if(NOT CMAKE_MATCH_1 MATCHES "^[ \n]*```(cpp|c[+][+]|c)\n(.*)")
+      message(FATAL_ERROR "${page}: <!-- program --> must come just before a cpp block")
+    endif()
+    set(rest "${CMAKE_MATCH_2}")
+    string(FIND "${rest}" "\n```" end)
+    string(SUBSTRING "${rest}" 0 ${end} program)
+
+    string(FIND "${text}" "${rest}" start REVERSE)
+    string(SUBSTRING "${text}" 0 ${start} before)
+    string(REGEX REPLACE "[^\n]+" "" newlines "\n${before}")
+    string(LENGTH "${newlines}" line)
+
+    list(LENGTH sources index)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${stem}_${index}.cpp)
+    file(CONFIGURE OUTPUT ${source} CONTENT "#line @line@ \"@page@\"\n@program@\n" @ONLY)
+    list(APPEND sources ${source})
+  endwhile()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()

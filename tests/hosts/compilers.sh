@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Checks of compilers and flags, for run.sh. Each build covers several axes, since each compiles the kernels anew.
+
+# embed COMPILER FLAG...: a shared library with its own copy of hostattn, which must pass the probe.
+embed() {
+  timed "$*" "$@" "${common[@]}" -fPIC -shared "$here/probe.cpp" -o "$out/$check.so"
+  "$out/loader" "$out/$check.so"
+}
+
+gcc12_cxx17_O2() { embed g++-12 -std=c++17 -O2; }
+gcc12_cxx20_O0_no_exceptions() { embed g++-12 -std=c++20 -O0 -fno-exceptions -fno-rtti; }
+gcc12_cxx20_native_lto() { embed g++-12 -std=c++20 -O2 -march=native -flto -fvisibility=hidden; }
+clang14_cxx17_O2_no_exceptions() { embed clang++-14 -std=c++17 -O2 -fno-exceptions -fno-rtti; }
+clang14_cxx20_O0() { embed clang++-14 -std=c++20 -O0; }
+clang19_cxx20_native_lto() { embed clang++-19 -std=c++20 -O2 -march=native -flto; }
+clang19_cxx17_O0() { embed clang++-19 -std=c++17 -O0; }
+
+# What a compiler without target regions or vector extensions gets.
+scalar_portable() {
+  g++-12 -std=c++17 -O2 "${common[@]}" "${portable_only[@]}" -DHOSTATTN_NO_VECTOR_EXTENSIONS \
+    "$here"/{probe,main}.cpp -o "$out/$check"
+  [[ $("$out/$check") == "ok portable" ]]
+}
+
+# Needs the libraries that the checks above made.
+copies_in_one_process() {
+  cp "$out/gcc12_cxx17_O2.so" "$out/twin.so"
+  "$out/loader" "$out"/{gcc12_cxx17_O2,twin,gcc12_cxx20_O0_no_exceptions,clang14_cxx20_O0,gcc12_cxx20_native_lto}.so
+}
+
+# mixed COMPILER FLAG...: a plain translation unit and one built for AVX-512, in both link orders, on a CPU before AVX.
+mixed() {
+  local plain=$out/$check-plain.o wide=$out/$check-wide.o main=$out/$check-main.o
+  "$@" "${common[@]}" -std=c++17 -c "$here/main.cpp" -o "$main"
+  "$@" "${common[@]}" -std=c++17 -c "$here/probe.cpp" -o "$plain"
+  "$@" "${common[@]}" -std=c++17 -c "$here/probe.cpp" -o "$wide" -march=skylake-avx512 -DPROBE=wide_probe
+  "$@" -pthread "$main" "$wide" "$plain" -o "$out/$check-wide-first"
+  "$@" -pthread "$main" "$plain" "$wide" -o "$out/$check-plain-first"
+  for program in "$out/$check"-{wide,plain}-first; do
+    [[ $(qemu-x86_64 -cpu Nehalem "$program") == "ok portable" ]]
+  done
+  # The wide copy must be one that this processor cannot run, or the check shows nothing.
+  if (ulimit -c 0 && qemu-x86_64 -cpu Nehalem "$program" wide); then return 1; fi
+}
+
+mixed_march_gcc12_O0() { mixed g++-12 -O0 -DHOSTATTN_NO_AVX512; }
+mixed_march_gcc12_lto() { mixed g++-12 -O2 -flto -DHOSTATTN_NO_AVX2; }
+mixed_march_clang19_O0() { mixed clang++-19 -O0 -DHOSTATTN_NO_AVX2; }
+
+fast_math_stops_the_kernels() {
+  for compiler in g++-12 clang++-14 clang++-19; do
+    for flag in -ffast-math -ffinite-math-only; do
+      if "$compiler" -std=c++17 "${common[@]}" "$flag" -E "$here/probe.cpp" >/dev/null 2>"$out/$check.txt"; then return 1; fi
+      grep -q 'error.*fast-math' "$out/$check.txt"
+    done
+  done
+}
+
+headers_alone() {
+  for header in include/hostattn/*.{hpp,h} include/hostattn/{adapters,self_attention}/*.hpp; do
+    clang++-14 -std=c++17 "${common[@]}" -DHOSTATTN_SEPARATE_COMPILATION -fopenmp -isystem /usr/include/eigen3 \
+      -fsyntax-only -x c++ - <<<"#include <${header#include/}>"
+  done
+}
