@@ -2,7 +2,8 @@
 //   int concurrency() const;         // the most calls that it runs at once
 //   void run(int count, Work work);  // calls work(0) ... work(count - 1) once each, and returns when all have
 // `run` may use any order and any threads, even one: no call waits for another. It may return a Status instead, if it
-// can fail before it has called anything.
+// can fail before it has called anything. An executor that may be unusable can also offer `const Status& status()`,
+// which even calls too small to need it will report.
 #pragma once
 
 #include <hostattn/detail/config.hpp>
@@ -35,6 +36,13 @@ Status run_on(void* erased, int count, Work work) {
   }
 }
 
+template <class Runner, class = void>
+inline constexpr bool kHasStatus = false;
+template <class Runner>
+inline constexpr bool
+    kHasStatus<Runner, std::enable_if_t<std::is_same_v<decltype(std::declval<Runner&>().status()), const Status&>>> =
+        true;
+
 }  // namespace HOSTATTN_BASELINE
 }  // namespace detail
 
@@ -52,7 +60,11 @@ class Executor {
   HOSTATTN_INLINE Executor(Runner& runner, int concurrency)
       : runner_(const_cast<std::remove_const_t<Runner>*>(&runner)),
         run_(&detail::run_on<Runner>),
-        concurrency_(concurrency) {}
+        concurrency_(concurrency) {
+    if constexpr (detail::kHasStatus<Runner>) status_ = &runner.status();
+  }
+
+  HOSTATTN_INLINE Status status() const { return status_ == nullptr || status_->ok() ? Status{} : *status_; }
 
   [[nodiscard]] HOSTATTN_INLINE int concurrency() const { return concurrency_; }
 
@@ -65,6 +77,7 @@ class Executor {
  private:
   void* runner_ = nullptr;
   Status (*run_)(void*, int, Work) = nullptr;
+  const Status* status_ = nullptr;
   int concurrency_ = 1;
 };
 

@@ -23,6 +23,7 @@ HOSTATTN_INLINE float float_of(std::uint32_t bits) {
 }
 
 // Bit tests, so that they hold in a translation unit built with -ffast-math.
+inline constexpr std::uint32_t kMinusInfinityBits = 0xff800000U;
 HOSTATTN_INLINE bool is_nan(float value) { return (bits_of(value) & 0x7fffffffU) > 0x7f800000U; }
 HOSTATTN_INLINE bool is_finite(float value) { return (bits_of(value) & 0x7fffffffU) < 0x7f800000U; }
 

@@ -1,0 +1,223 @@
+// Checks and performs writes of tokens into a cache. Conversion between layouts is an append to an empty one.
+#pragma once
+
+#include <hostattn/detail/check_cache.hpp>
+#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/dispatch.hpp>
+#include <hostattn/detail/isa/float_mode.hpp>
+#include <hostattn/detail/rows.hpp>
+
+#include <bitset>
+#include <cstring>
+
+namespace hostattn::detail {
+inline namespace HOSTATTN_BASELINE {
+
+struct Append {
+  const char* source_name;
+  const char* cache_name;
+  InputView source;
+  CacheLayout cache;
+  Lengths new_lens;
+  Lengths kv_lens;
+
+  [[nodiscard]] Index batch() const {
+    if (!source.packed) return source.shape[kBatchAxis];
+    return new_lens.empty() ? batch_of(cache) : as_index(new_lens.size());
+  }
+
+  // The sequences that may have new tokens.
+  [[nodiscard]] Index busy_batch() const { return has_elements(source.shape) ? batch() : 0; }
+
+  [[nodiscard]] Index new_len(Index b) const {
+    return new_lens.empty() ? source.shape[kTokenAxis] : new_lens[as_size(b)];
+  }
+
+  [[nodiscard]] KeyRange destination(Index b) const {
+    const Index end = kv_lens.empty() ? new_len(b) : kv_lens[as_size(b)];
+    return {end - new_len(b), end};
+  }
+};
+
+inline Status check_append_shapes(const Append& append) {
+  const Extents& source = append.source.shape;
+  HOSTATTN_TRY(check_view(append.source_name, append.source, Role::cache, Depth::memory));
+  HOSTATTN_TRY(check_cache(append.cache_name, append.cache, append.batch(), Depth::memory));
+  for (Index i = 0; i < view_count(append.cache); ++i) {
+    const Name name = view_name(append.cache_name, append.cache, i);
+    const InputView view = view_of(append.cache, i);
+    if (view.shape[kHeadAxis] != source[kHeadAxis] || view.shape[kChannelAxis] != source[kChannelAxis]) {
+      return invalid(name, " has shape ", view.shape, " and ", append.source_name, " has ", source,
+                     "; their heads and channels must be equal");
+    }
+    HOSTATTN_TRY(check_distinct_elements(name, view));
+  }
+  return {};
+}
+
+inline Status check_append_lengths(const Append& append) {
+  const char* needed_by = append.source.packed && append.busy_batch() != 0 ? "a packed source" : nullptr;
+  HOSTATTN_TRY(check_lengths_array("new_lens", append.new_lens, append.batch(), needed_by, Depth::memory));
+  HOSTATTN_TRY(check_lengths_array("kv_lens", append.kv_lens, append.batch(), nullptr, Depth::memory));
+  HOSTATTN_TRY(check_lengths_fit("new_lens", append.new_lens, append.source_name, as_cache(append.source)));
+  HOSTATTN_TRY(check_lengths_fit("kv_lens", append.kv_lens, append.cache_name, append.cache));
+  Index total = 0;
+  for (Index b = 0; b < append.busy_batch(); ++b) {
+    const KeyRange rows = append.destination(b);
+    if (rows.begin < 0) {
+      return invalid("kv_lens[", b, "] is ", rows.end, "; it must include the ", append.new_len(b), " new tokens");
+    }
+    total += rows.end;
+    const Index needed = is_packed(append.cache) ? total : rows.end;
+    if (needed > capacity_of(append.cache, b)) {
+      return invalid("sequence ", b, " needs ", needed, " tokens, but the capacity of ", append.cache_name, " is ",
+                     capacity_of(append.cache, b));
+    }
+    HOSTATTN_TRY(check_page_numbers(append.cache_name, append.cache, b, rows));
+  }
+  return {};
+}
+
+// One of two writes to a shared page would be lost. Each pass marks one window of page numbers, to need no allocation.
+inline Status check_pages_written_once(const Append& append) {
+  constexpr Index kWindow = 1 << 15;
+  const CacheLayout& cache = append.cache;
+  if (cache.kind != CacheKind::paged) return {};
+  for (Index first = 0, next = 0; first < cache.view.shape[kBatchAxis]; first = next) {
+    std::bitset<kWindow> written;
+    next = kMaxExtent;
+    for (Index b = 0; b < append.busy_batch(); ++b) {
+      const KeyRange slots = table_slots(cache, b, append.destination(b));
+      for (Index slot = slots.begin; slot < slots.end; ++slot) {
+        const Index page = cache.table.entries[as_size(slot)];
+        if (page >= first + kWindow) next = least(next, page);
+        if (page < first || page >= first + kWindow) continue;
+        if (written[as_size(page - first)]) {
+          return invalid("page_table[", b, "][", slot % cache.table.max_pages, "] is ", page,
+                         ", a page that this append writes twice; copy a shared page before appending to it");
+        }
+        written[as_size(page - first)] = true;
+      }
+    }
+  }
+  return {};
+}
+
+// `append` must not write to what `other` reads or writes, which may be itself.
+inline Status check_append_apart(const Append& append, const Append& other) {
+  for (Index i = 0; i < view_count(append.cache); ++i) {
+    const NamedFootprint written{view_name(append.cache_name, append.cache, i), view_of(append.cache, i)};
+    HOSTATTN_TRY(check_apart(written, {{other.source_name, other.source},
+                                       {"new_lens", other.new_lens},
+                                       {"kv_lens", other.kv_lens},
+                                       {"page_table", other.cache.table.entries}}));
+    for (Index j = &append == &other ? i + 1 : 0; j < view_count(other.cache); ++j) {
+      HOSTATTN_TRY(check_apart(written, {{view_name(other.cache_name, other.cache, j), view_of(other.cache, j)}}));
+    }
+  }
+  return {};
+}
+
+inline Status check_append(const Append& append) {
+  HOSTATTN_TRY(isa_choice().status);
+  HOSTATTN_TRY(check_append_shapes(append));
+  HOSTATTN_TRY(check_append_lengths(append));
+  HOSTATTN_TRY(check_pages_written_once(append));
+  return check_append_apart(append, append);
+}
+
+// Copies a row of any length. Within one element type it keeps the very bits.
+class RowCopier {
+ public:
+  RowCopier(const RowFormat& from, const RowFormat& to, Index channels) : from_(from), to_(to), channels_(channels) {}
+
+  void operator()(const std::byte* from, std::byte* to) const {
+    if (from_.dtype == to_.dtype) return copy_bits(from, to);
+    alignas(kCacheLine) float piece[kMaxHeadSize];
+    for (Index first = 0; first < channels_; first += kMaxHeadSize) {
+      const Index count = least(kMaxHeadSize, channels_ - first);
+      backend_.read_row(from_, from + block_offset(from_, first), count, piece);
+      backend_.write_row(piece, 1, count, to_, to + block_offset(to_, first));
+    }
+  }
+
+ private:
+  static Index block_offset(const RowFormat& format, Index channel) {
+    return channel / (format.dtype == DType::q8_0 ? q8_0::kChannels : kNzBlock) * format.block_stride;
+  }
+
+  void copy_bits(const std::byte* from, std::byte* to) const {
+    const Index size = size_of(from_.dtype);
+    if (from_.dtype == DType::q8_0) {
+      for (Index c = 0; c < channels_; c += q8_0::kChannels) {
+        std::memcpy(to + block_offset(to_, c), from + block_offset(from_, c), sizeof(q8_0));
+      }
+      return;
+    }
+    Index run = has_dense_blocks(from_) && has_dense_blocks(to_) ? kNzBlock : 1;
+    if (run == kNzBlock && from_.block_stride == run * size && to_.block_stride == run * size) run = channels_;
+    for (Index c = 0; c < channels_; c += run) {
+      std::memcpy(to + channel_offset(to_, c), from + channel_offset(from_, c),
+                  as_size(least(run, channels_ - c) * size));
+    }
+  }
+
+  const Backend& backend_ = *find_backend(without_bf16(isa_choice().best));
+  RowFormat from_;
+  RowFormat to_;
+  Index channels_;
+};
+
+inline void perform_append(const Append& append) {
+  const ScopedFloatMode mode(kExactMode);
+  const InputView& source = append.source;
+  Index source_start = 0;
+  Index cache_start = 0;
+  for (Index b = 0; b < append.busy_batch(); ++b) {
+    const KeyRange tokens = append.destination(b);
+    for (Index head = 0; head < source.shape[kHeadAxis] && !is_empty(tokens); ++head) {
+      const CacheRows cache(append.cache, b, cache_start, head);
+      const RowCopier copy(row_format(source), cache.format(), source.shape[kChannelAxis]);
+      for (Index token = tokens.begin; token < tokens.end; ++token) {
+        const std::byte* row = nullptr;
+        cache.locate({token, token + 1}, &row);
+        // The cache came in as a MutableCache.
+        copy(row_of_sequence(source, b, source_start, head, token - tokens.begin), const_cast<std::byte*>(row));
+      }
+    }
+    source_start += length(tokens);
+    cache_start += tokens.end;
+  }
+}
+
+inline Status append_one(const Append& append) {
+  HOSTATTN_TRY(check_append(append));
+  perform_append(append);
+  return {};
+}
+
+inline Status append_both(const Append& keys, const Append& values) {
+  HOSTATTN_TRY(check_append(keys));
+  HOSTATTN_TRY(check_append(values));
+  const Extents& k = keys.source.shape;
+  const Extents& v = values.source.shape;
+  if (keys.batch() != values.batch() || (keys.new_lens.empty() && k[kTokenAxis] != v[kTokenAxis])) {
+    return invalid("k has shape ", k, " and v has ", v, "; they must hold the same tokens");
+  }
+  HOSTATTN_TRY(check_append_apart(keys, values));
+  HOSTATTN_TRY(check_append_apart(values, keys));
+  perform_append(keys);
+  perform_append(values);
+  return {};
+}
+
+inline Status convert(InputView from, InputView to) {
+  HOSTATTN_TRY(check_view("from", from, Role::cache, Depth::memory));
+  HOSTATTN_TRY(check_view("to", to, Role::cache, Depth::memory));
+  if (from.shape != to.shape) return invalid("to has shape ", to.shape, "; it must have that of from, ", from.shape);
+  from.packed = to.packed = false;  // where sequences begin makes no difference to a copy
+  return append_one({"from", "to", from, as_cache(to), {}, {}});
+}
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn::detail

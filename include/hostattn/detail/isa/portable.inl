@@ -1,0 +1,142 @@
+// The portable back end, and the contract of every other: each instruction set defines these names.
+// With g++ and clang a vector is four lanes of their generic vector type. With other compilers it is one float.
+
+#if defined(__GNUC__) && !defined(HOSTATTN_NO_VECTOR_EXTENSIONS)
+inline constexpr int kLanes = 4;
+using Vec = float __attribute__((vector_size(16)));
+using Ints = std::int32_t __attribute__((vector_size(16)));
+using Words = std::uint32_t __attribute__((vector_size(16)));
+HOSTATTN_INLINE Ints truncate(Vec x) { return __builtin_convertvector(x, Ints); }
+HOSTATTN_INLINE Vec to_float(Ints x) { return __builtin_convertvector(x, Vec); }
+#else
+inline constexpr int kLanes = 1;
+using Vec = float;
+using Ints = std::int32_t;
+using Words = std::uint32_t;
+HOSTATTN_INLINE Ints truncate(Vec x) { return static_cast<Ints>(x); }
+HOSTATTN_INLINE Vec to_float(Ints x) { return static_cast<Vec>(x); }
+#endif
+
+// A Vec has + - * / too. Flags is a condition for each lane.
+using Flags = decltype(Vec{} < Vec{});
+
+// Prefill keeps kBlockHeight x kPanelVectors accumulators, and decode kDecodeAccumulators for up to kDecodeRows rows.
+inline constexpr int kPanelVectors = 2;
+inline constexpr int kBlockHeight = 6;
+inline constexpr int kDecodeAccumulators = 8;
+inline constexpr int kDecodeRows = 2;
+
+// Whether 16-bit and Q8_0 elements convert cheaply enough for decode to do it again for each group of rows.
+inline constexpr bool kWidensInRegisters = false;
+
+template <class To, class From>
+HOSTATTN_INLINE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class Lane>
+struct Lanes {
+  Lane at[kLanes];
+};
+
+HOSTATTN_INLINE Vec splat(float x) { return x - Vec{}; }
+HOSTATTN_INLINE Vec splat(f16 x) { return splat(static_cast<float>(x)); }
+
+// a * b + c, fused or not.
+HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+
+HOSTATTN_INLINE Flags less(Vec a, Vec b) { return a < b; }     // false for NaN
+HOSTATTN_INLINE Flags differ(Vec a, Vec b) { return a != b; }  // true for NaN
+HOSTATTN_INLINE Vec select(Flags flags, Vec if_set, Vec if_clear) { return flags ? if_set : if_clear; }
+
+// If b is NaN, so is the result. If only a is, the result is either.
+HOSTATTN_INLINE Vec min(Vec a, Vec b) { return select(less(a, b), a, b); }
+HOSTATTN_INLINE Vec max(Vec a, Vec b) { return select(less(b, a), a, b); }
+
+HOSTATTN_INLINE bool any(Flags flags) {
+  bool found = false;
+  for (const float lane : same_bits<Lanes<float>>(select(flags, splat(1.0F), Vec{})).at) found = found || lane != 0;
+  return found;
+}
+
+// A nearest integer, for -126 <= x <= 0. Any other x may give any value.
+HOSTATTN_INLINE Vec round(Vec x) { return to_float(truncate(max(x, splat(-127.0F)) - 0.5F)); }
+
+// x * 2^n, for an n that `round` gave.
+HOSTATTN_INLINE Vec times_power_of_two(Vec x, Vec n) {
+  return x * same_bits<Vec>(same_bits<Words>(truncate(n) + 127) << 23);
+}
+
+// Loads and stores move kLanes elements, need only their alignment, and convert. Stores round to nearest even.
+HOSTATTN_INLINE Vec load(const float* from) {
+  Vec x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+
+template <class Half>
+HOSTATTN_INLINE Words load_bits(const Half* from) {
+  Lanes<std::uint32_t> lanes{};
+  for (int i = 0; i < kLanes; ++i) lanes.at[i] = from[i].bits;
+  return same_bits<Words>(lanes);
+}
+
+HOSTATTN_INLINE Vec load(const bf16* from) { return same_bits<Vec>(load_bits(from) << 16); }
+
+inline Vec load(const f16* from) {
+  const Words bits = load_bits(from);
+  const Words magnitude = bits & 0x7fffU;
+  const Words normal = (magnitude << 13) + kF16Rebias;
+  const Vec count = to_float(same_bits<Ints>(magnitude));
+  const Vec finite = select(less(count, splat(float{0x400})), count * 0x1p-24F, same_bits<Vec>(normal));
+  const Vec value = select(less(count, splat(float{0x7c00})), finite, same_bits<Vec>(normal + kF16Rebias));
+  return same_bits<Vec>(same_bits<Words>(value) | (bits & 0x8000U) << 16);
+}
+
+HOSTATTN_INLINE Vec load(const std::int8_t* from) {
+  Lanes<float> lanes{};
+  for (int i = 0; i < kLanes; ++i) lanes.at[i] = from[i];
+  return same_bits<Vec>(lanes);
+}
+
+HOSTATTN_INLINE void store(float* to, Vec x) { std::memcpy(to, &x, sizeof x); }
+
+template <class Half>
+void store(Half* to, Vec x) {
+  const auto lanes = same_bits<Lanes<float>>(x);
+  for (int i = 0; i < kLanes; ++i) to[i] = Half(lanes.at[i]);
+}
+
+// Copies `count` bytes, fewer than those of a Vec, over the start of a zeroed array of that size. It reads no more.
+HOSTATTN_INLINE void copy_first(void* to, const void* from, Index count) { std::memcpy(to, from, as_size(count)); }
+
+HOSTATTN_INLINE float sum_of_lanes(Vec x) {
+  float sum = 0;
+  for (const float lane : same_bits<Lanes<float>>(x).at) sum += lane;
+  return sum;
+}
+
+HOSTATTN_INLINE float max_of_lanes(Vec x) {
+  const auto lanes = same_bits<Lanes<float>>(x);
+  float largest = lanes.at[0];
+  for (const float lane : lanes.at) largest = lane > largest ? lane : largest;
+  return largest;
+}
+
+// Stores the sums of the lanes of four vectors.
+HOSTATTN_INLINE void store_sums(float* to, Vec a, Vec b, Vec c, Vec d) {
+  to[0] = sum_of_lanes(a);
+  to[1] = sum_of_lanes(b);
+  to[2] = sum_of_lanes(c);
+  to[3] = sum_of_lanes(d);
+}
+
+// Transposes a square of kLanes x kLanes 32-bit words. Strides are in words.
+inline void transpose(const float* from, Index from_stride, float* to, Index to_stride) {
+  for (Index i = 0; i < kLanes; ++i) {
+    for (Index j = 0; j < kLanes; ++j) to[j * to_stride + i] = from[i * from_stride + j];
+  }
+}

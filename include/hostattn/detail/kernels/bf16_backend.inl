@@ -1,0 +1,11 @@
+// The prefill kernel again, for an instruction set that adds pack_pairs and dot_pairs to an f32 back end.
+
+inline constexpr int kElementsPerWord = 2;
+
+HOSTATTN_INLINE Vec multiply_add_words(Vec a, Vec b, Vec sum) { return dot_pairs(a, b, sum); }
+
+// clang-format off
+#include <hostattn/detail/kernels/vector_product.inl>
+#include <hostattn/detail/kernels/paired_operands.inl>
+#include <hostattn/detail/kernels/prefill.inl>
+// clang-format on

@@ -1,0 +1,123 @@
+// Decode's two micro-kernels. Channels lie in the lanes. K and V are read where they are, and widened in registers,
+// so each load serves kRows query rows. While one reads a row it prefetches the same place in the next tile.
+
+// A tile of K or V whose blocks are dense. Both arrays are indexed by a key's place in the tile.
+struct DecodeTile {
+  const std::byte* const* rows;
+  const std::byte* const* next_rows;
+  Index block_stride;
+  Index channels;
+  KeyRange places;
+};
+
+template <class T, int kRows>
+struct DecodeProducts {
+  // scores[r][j] = queries[r] . key j, for `tile.places`, whose ends are multiples of 4. Queries are zero-padded.
+  HOSTATTN_NOINLINE static void score(const DecodeTile& tile, Matrix queries, Matrix scores) {
+    const Index block_stride = tile.block_stride;
+    const Index channels = tile.channels;
+    for (Index j = tile.places.begin; j < tile.places.end; j += kKeys) {
+      Vec sums[kSums];
+      HOSTATTN_UNROLL
+      for (Vec& sum : sums) sum = zeros();
+      Index c = 0;
+      Index offset = 0;
+      for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
+        HOSTATTN_UNROLL
+        for (Index key = 0; key < kKeys; ++key) prefetch(tile.next_rows[j + key] + offset);
+        HOSTATTN_UNROLL
+        for (Index part = 0; part < kParts; ++part) {
+          add_products(tile.rows + j, offset, part, kLanes, {queries.data + c + part * kLanes, queries.stride}, sums);
+        }
+      }
+      for (Index part = 0; c < channels; c += kLanes, ++part) {
+        add_products(tile.rows + j, offset, part, channels - c, {queries.data + c, queries.stride}, sums);
+      }
+      float dots[kSums];
+      HOSTATTN_UNROLL
+      for (int i = 0; i < kSums; i += 4) store_sums(dots + i, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+      HOSTATTN_UNROLL
+      for (Index r = 0; r < kRows; ++r) std::memcpy(scores[r] + j, dots + r * kKeys, kKeys * sizeof(float));
+    }
+  }
+
+  // outputs[r] = outputs[r] * rescale[r] + the sum over `tile.places` of weights[r][j] * value j.
+  HOSTATTN_NOINLINE static void weigh(const DecodeTile& tile, Matrix weights, const float* rescale, Matrix outputs) {
+    Index c = 0;
+    for (; c + kWidest * kLanes <= tile.channels; c += kWidest * kLanes) {
+      weigh_columns<kWidest>(tile, c, kLanes, weights, rescale, outputs);
+    }
+    if (kWidest > 4 && c + Index{4} * kLanes <= tile.channels) {
+      weigh_columns<4>(tile, c, kLanes, weights, rescale, outputs);
+      c += Index{4} * kLanes;
+    }
+    for (; c < tile.channels; c += kLanes) weigh_columns<1>(tile, c, tile.channels - c, weights, rescale, outputs);
+  }
+
+ private:
+  static constexpr Index kParts = Block<T>::kParts;
+  static constexpr int kKeys = 4 * kRows <= kDecodeAccumulators ? 4 : 2;
+  static constexpr int kSums = round_up(kRows * kKeys, 4);
+  static constexpr Index kWidest = 8 * kRows <= kDecodeAccumulators ? 8 : kKeys;  // in vectors
+
+  HOSTATTN_INLINE static void add_products(const std::byte* const* rows, Index offset, Index part, Index count,
+                                           Matrix queries, Vec (&sums)[kSums]) {
+    HOSTATTN_UNROLL
+    for (int key = 0; key < kKeys; ++key) {
+      const Vec k = Block<T>::load_part(rows[key] + offset, part, count);
+      HOSTATTN_UNROLL
+      for (int r = 0; r < kRows; ++r) sums[r * kKeys + key] = multiply_add(load(queries[r]), k, sums[r * kKeys + key]);
+    }
+  }
+
+  // kVectors from channel c, which is a multiple of their width. Each has `count` lanes.
+  template <Index kVectors>
+  HOSTATTN_INLINE static void weigh_columns(const DecodeTile& tile, Index c, Index count, Matrix weights,
+                                            const float* rescale, Matrix outputs) {
+    const Index block_stride = tile.block_stride;
+    const Index first_block = c / Block<T>::kChannels * block_stride;
+    const Index first_part = kVectors >= kParts ? 0 : c / kLanes % kParts;
+    Vec sums[kRows][kVectors];
+    HOSTATTN_UNROLL
+    for (Index i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+    for (Index j = tile.places.begin; j < tile.places.end; ++j) {
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kVectors; ++i) {
+        const Index offset = first_block + i / kParts * block_stride;
+        if (i % kParts == 0) prefetch(tile.next_rows[j] + offset);
+        const Vec v = Block<T>::load_part(tile.rows[j] + offset, first_part + i % kParts, count);
+        HOSTATTN_UNROLL
+        for (Index r = 0; r < kRows; ++r) sums[r][i] = multiply_add(splat(weights[r][j]), v, sums[r][i]);
+      }
+    }
+    HOSTATTN_UNROLL
+    for (Index i = 0; i < kRows * kVectors; ++i) {
+      float* output = outputs[i / kVectors] + c + i % kVectors * kLanes;
+      store(output, multiply_add(load(output), splat(rescale[i / kVectors]), sums[i / kVectors][i % kVectors]));
+    }
+  }
+};
+
+struct DecodeFunctions {
+  void (*score)(const DecodeTile& tile, Matrix queries, Matrix scores);
+  void (*weigh)(const DecodeTile& tile, Matrix weights, const float* rescale, Matrix outputs);
+};
+
+template <class T, int kRows = kDecodeRows>
+DecodeFunctions decode_functions_of(Index rows) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return decode_functions_of<T, kRows - 1>(rows);
+  }
+  return {&DecodeProducts<T, kRows>::score, &DecodeProducts<T, kRows>::weigh};
+}
+
+// For 1 to kDecodeRows rows. Without kWidensInRegisters the type is f32.
+template <bool kAnyType = kWidensInRegisters>
+DecodeFunctions decode_functions([[maybe_unused]] DType dtype, Index rows) {
+  if constexpr (kAnyType) {
+    if (dtype == DType::f16) return decode_functions_of<f16>(rows);
+    if (dtype == DType::bf16) return decode_functions_of<bf16>(rows);
+    if (dtype == DType::q8_0) return decode_functions_of<q8_0>(rows);
+  }
+  return decode_functions_of<float>(rows);
+}

@@ -1,0 +1,220 @@
+// The prefill kernel, for many rows. A tile of K and V is packed once and serves every panel of the task, so
+// multiply-adds set the pace. It is written over a Product and its Operands, which fix the type of the words.
+//
+// A row's bits do not depend on its task: tiles start at multiples of kPrefillTile, sums run in the order of the keys,
+// and a hidden key, like a skipped tile, adds an exact zero.
+
+class Prefill {
+ public:
+  explicit Prefill(const Task& task)
+      : task_(task),
+        mask_(task.problem->mask),
+        geometry_(task.problem->geometry),
+        scratch_(task.scratch),
+        panels_(divide_up(task.stripe->rows, kPanelRows)),
+        depth_(round_up(divide_up(geometry_.head_size, Product::kPack), Product::kDepthStep)),
+        keys_(cache_rows(task, task.problem->k)),
+        values_(cache_rows(task, task.problem->v)),
+        key_tile_{scratch_.keys, tile_stride(depth_)},
+        next_keys_(keys_.format(), geometry_.head_size),
+        next_values_(values_.format(), geometry_.value_size) {}
+
+  void run() {
+    const MaskTensors tensors(mask_);
+    list_rows(task_);
+    tensors.trim(scratch_.rows, task_.stripe->rows);
+    Reach reaches[kMaxBlockRows / kPanelRows];
+    for (Index p = 0; p < panels_; ++p) {
+      reaches[p] = reach_of(rows_of(p), count_of(p));
+      reach_ = hull(reach_, reaches[p].some);
+      start_panel(p);
+    }
+
+    Product::begin();
+    for (Index start = round_down(reach_.begin, kPrefillTile); start < reach_.end; start += kPrefillTile) {
+      bool loaded = false;
+      for (Index p = 0; p < panels_; ++p) {
+        const KeyRange keys = intersect(reaches[p].some, {start, start + kPrefillTile});
+        if (is_empty(keys)) continue;
+        const Cover cover = tensors.read_tile(rows_of(p), count_of(p), start, keys, bias());
+        if (cover == Cover::hidden) continue;
+        if (!loaded) load_tile(start);
+        loaded = true;
+        const PanelScores panel{rows_of(p), count_of(p), start, places_of(keys, start), {scratch_.scores, kPanelRows}};
+        if (count_of(p) > kPanelRows / 2) {
+          attend<kPanelVectors>(p, panel, reaches[p].all, cover);
+        } else {
+          attend<kPanelVectors / 2>(p, panel, reaches[p].all, cover);
+        }
+      }
+    }
+    Product::end();
+
+    for (Index p = 0; p < panels_; ++p) finish_panel(p);
+  }
+
+ private:
+  // Keys are the height of one product and the depth of the other.
+  static constexpr Index kKeyStep = most(Product::kHeightStep, Index{Product::kPack} * Product::kDepthStep);
+  static_assert(kPrefillTile % kKeyStep == 0 && kKeyStep % 2 == 0);
+
+  static KeyRange places_of(KeyRange keys, Index start) {
+    return {round_down(keys.begin - start, kKeyStep), round_up(keys.end - start, kKeyStep)};
+  }
+
+  [[nodiscard]] const TaskRow* rows_of(Index p) const { return scratch_.rows + p * kPanelRows; }
+  [[nodiscard]] Index count_of(Index p) const { return least(kPanelRows, task_.stripe->rows - p * kPanelRows); }
+  [[nodiscard]] Index output_height() const { return round_up(geometry_.value_size, kNzBlock); }
+  [[nodiscard]] float* queries_of(Index p) const {
+    return scratch_.queries + p * kPanelRows * round_up(depth_, kLanes);
+  }
+  [[nodiscard]] float* outputs_of(Index p) const { return scratch_.outputs + p * kPanelRows * output_height(); }
+  [[nodiscard]] Matrix bias() const { return {scratch_.bias, kPrefillTile}; }
+
+  void start_panel(Index p) const {
+    const Index count = count_of(p);
+    const Matrix staging{scratch_.staging, tile_stride(depth_)};
+    const std::byte* rows[kPanelRows];
+    locate_queries(task_, rows_of(p), count, rows);
+    Operands::pack_rows(row_format(task_.problem->q), rows, count, geometry_.head_size, staging);
+    const Index lanes = round_up(count, kPanelRows / 2);
+    clear(staging[count], (lanes - count) * staging.stride);
+    transpose_matrix(staging, lanes, depth_, {queries_of(p), kPanelRows});
+
+    clear(outputs_of(p), kPanelRows * output_height());
+    for (Index r = p * kPanelRows; r < (p + 1) * kPanelRows; r += kLanes) {
+      store(scratch_.maxima + r, splat(kLowest));
+      store(scratch_.sums + r, zeros());
+    }
+  }
+
+  void finish_panel(Index p) const {
+    const ResultWriter results(task_);
+    const Matrix staging{scratch_.staging, tile_stride(geometry_.value_size)};
+    transpose_matrix({outputs_of(p), kPanelRows}, geometry_.value_size, count_of(p), staging);
+    for (Index i = 0; i < count_of(p); ++i) {
+      const Index r = p * kPanelRows + i;
+      results.deliver(r, {staging[i], scratch_.maxima[r], scratch_.sums[r]}, staging[i]);
+    }
+  }
+
+  // Lists the rows of a tile's keys that the task can reach, by place. Returns those places.
+  KeyRange locate_tile(Index start) {
+    const KeyRange keys = intersect(reach_, {start, start + kPrefillTile});
+    if (is_empty(keys)) return {0, 0};
+    if (located_ != start) {
+      keys_.locate(keys, key_rows_ + (keys.begin - start));
+      values_.locate(keys, value_rows_ + (keys.begin - start));
+    }
+    located_ = start;
+    return {keys.begin - start, keys.end - start};
+  }
+
+  // Keys that only pad the tile are never read. Their values are zeros, and their scores are hidden whatever they are.
+  void load_tile(Index start) {
+    const KeyRange loaded = locate_tile(start);
+    Operands::pack_rows(keys_.format(), key_rows_ + loaded.begin, length(loaded), geometry_.head_size,
+                        {key_tile_[loaded.begin], key_tile_.stride});
+    Operands::pack_values(values_.format(), value_rows_, loaded, places_of(loaded, 0), geometry_.value_size,
+                          scratch_.values, scratch_.staging);
+
+    const Index next = length(locate_tile(start + kPrefillTile));
+    next_keys_.aim(key_rows_, next, panels_ * (kPrefillTile / Product::kHeight));
+    next_values_.aim(value_rows_, next, panels_ * (geometry_.value_size / Product::kHeight));
+  }
+
+  template <int kVectors>
+  void attend(Index p, const PanelScores& panel, KeyRange seen_by_all, Cover cover) {
+    const KeyRange places = panel.places;
+    alignas(kCacheLine) float factors[kPanelRows];
+    for (Index r = 0; r < kPanelRows; r += kLanes) store(factors + r, splat(task_.problem->options.scale));
+    multiply<kVectors, Into::scores>({key_tile_[places.begin], key_tile_.stride, 1}, length(places), queries_of(p),
+                                     depth_, factors, panel.scores[places.begin]);
+
+    panel.edit(mask_, seen_by_all, cover, bias());
+    update_softmax<kVectors>(p, places, factors);
+
+    multiply<kVectors, Into::outputs>(Operands::values_from(scratch_.values, geometry_.value_size, places.begin),
+                                      round_up(geometry_.value_size, Product::kHeightStep),
+                                      panel.scores[places.begin / Product::kPack], length(places) / Product::kPack,
+                                      factors, outputs_of(p));
+  }
+
+  // Turns scores into weights, in place. `rescale` gets the factor by which each row's earlier weights shrink.
+  template <int kVectors>
+  HOSTATTN_NOINLINE void update_softmax(Index p, KeyRange places, float* rescale) const {
+    for (Index r = 0; r < Index{kVectors} * kLanes; r += kLanes) {
+      float* scores = scratch_.scores + r;
+      float* row_max = scratch_.maxima + p * kPanelRows + r;
+      float* row_sum = scratch_.sums + p * kPanelRows + r;
+      Vec even_max = load(row_max);
+      Vec odd_max = even_max;
+      for (Index j = places.begin; j < places.end; j += 2) {
+        even_max = max(load(scores + j * kPanelRows), even_max);
+        odd_max = max(load(scores + (j + 1) * kPanelRows), odd_max);
+      }
+      const Vec new_max = max(even_max, odd_max);
+
+      Vec sum = zeros();
+      for (Index j = places.begin; j < places.end; j += 2) {
+        const Vec even = exp_nonpositive(load(scores + j * kPanelRows) - new_max);
+        const Vec odd = exp_nonpositive(load(scores + (j + 1) * kPanelRows) - new_max);
+        Operands::store_weights(scores, j, even, odd);
+        sum = sum + (even + odd);
+      }
+      const Vec shrink = exp_nonpositive(load(row_max) - new_max);
+      store(rescale + r, shrink);
+      store(row_sum, multiply_add(load(row_sum), shrink, sum));
+      store(row_max, new_max);
+    }
+  }
+
+  enum class Into {
+    scores,   // to = factors * (a x panel)
+    outputs,  // to = factors * to + a x panel. Summing each tile from zero keeps the error of long rows small.
+  };
+
+  // `to` is [height][kPanelRows]. Blocks of kRows go first, and lower ones finish.
+  template <int kVectors, Into kInto, int kRows = Product::kHeight>
+  HOSTATTN_NOINLINE void multiply(Factor a, Index height, const float* panel, Index depth, const float* factors,
+                                  float* to) {
+    // Saying which stride is 1 spares the micro-kernel registers.
+    (kInto == Into::scores || Product::kNeedsDenseDepth ? a.depth_stride : a.row_stride) = 1;
+    for (; height >= kRows; height -= kRows, a.words += kRows * a.row_stride, to += kRows * kPanelRows) {
+      (kInto == Into::scores ? next_keys_ : next_values_).step();
+      Vec sums[kRows][kVectors];
+      Product::sum(a, panel, depth, sums);
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < Index{kRows} * kVectors; ++i) {
+        const Vec sum = sums[i / kVectors][i % kVectors];
+        const Vec factor = load(factors + i % kVectors * kLanes);
+        float* place = to + i / kVectors * kPanelRows + i % kVectors * kLanes;
+        store(place, kInto == Into::scores ? sum * factor : multiply_add(load(place), factor, sum));
+      }
+    }
+    if constexpr (kRows > Product::kHeightStep) {
+      constexpr int kLower = round_up(kRows / 2, Product::kHeightStep);
+      if (height != 0) multiply<kVectors, kInto, kLower>(a, height, panel, depth, factors, to);
+    }
+  }
+
+  const Task& task_;
+  const MaskSpec& mask_;
+  const Geometry& geometry_;
+  const Scratch& scratch_;
+  Index panels_;
+  Index depth_;  // of a query, in words
+  CacheRows keys_;
+  CacheRows values_;
+  Matrix key_tile_;
+  Lookahead next_keys_;
+  Lookahead next_values_;
+  KeyRange reach_{0, 0};
+  Index located_ = -1;  // the tile whose rows are listed
+  const std::byte* key_rows_[kPrefillTile] = {};
+  const std::byte* value_rows_[kPrefillTile] = {};
+};
+
+inline void prefill(const Task& task) { Prefill(task).run(); }
+
+inline constexpr Backend kBackend{prefill, decode, pad, merge_splits, merge_states, write_state, read_row, write_row};

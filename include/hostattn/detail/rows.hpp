@@ -1,0 +1,109 @@
+// Every layout is one address formula. A row is one token's channels in one head; this file finds where a row
+// starts and where a channel lies within it. All other code sees only pointers to rows.
+#pragma once
+
+#include <hostattn/detail/arithmetic.hpp>
+#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/problem.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace hostattn::detail {
+
+// Channel c lies `c / 16 * block_stride + c % 16 * element_stride` bytes into its row. In Q8_0 it belongs to the
+// block at `c / 32 * block_stride`.
+struct RowFormat {
+  DType dtype;
+  Index element_stride;
+  Index block_stride;
+};
+
+inline namespace HOSTATTN_BASELINE {
+
+template <class Void>
+RowFormat row_format(const AnyView<Void>& view) {
+  const Index size = size_of(view.dtype);
+  const Index stride = view.byte_strides[kChannelAxis];
+  if (view.format == Format::NZ || view.dtype == DType::q8_0) return {view.dtype, size, stride};
+  if (view.shape[kChannelAxis] <= 1) return {view.dtype, size, size * kNzBlock};  // its stride may be anything
+  return {view.dtype, stride, stride * kNzBlock};
+}
+
+// Whether a vector can be loaded from within a block.
+inline bool has_dense_blocks(const RowFormat& format) { return format.element_stride == size_of(format.dtype); }
+
+// Not for Q8_0.
+inline Index channel_offset(const RowFormat& format, Index channel) {
+  return channel / kNzBlock * format.block_stride + channel % kNzBlock * format.element_stride;
+}
+
+template <class Void>
+auto* row_at(const AnyView<Void>& view, Index batch, Index head, Index token) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  const Extents& strides = view.byte_strides;
+  return static_cast<Byte*>(view.data) + (batch * strides[0] + head * strides[1] + token * strides[2]);
+}
+
+// The row of a token of a sequence that, if the view is packed, starts at token `start`.
+template <class Void>
+auto* row_of_sequence(const AnyView<Void>& view, Index sequence, Index start, Index head, Index token) {
+  return view.packed ? row_at(view, 0, head, start + token) : row_at(view, sequence, head, token);
+}
+
+// Where a row's log-sum-exp goes, in an array that is dense over the view's first three axes.
+inline Index lse_index(const Extents& shape, Index batch, Index head, Index token) {
+  return (batch * shape[kHeadAxis] + head) * shape[kTokenAxis] + token;
+}
+
+// The view that holds a sequence: the tensor, the pages, or the list's entry.
+inline InputView view_of(const CacheLayout& cache, Index sequence) {
+  return cache.kind == CacheKind::list ? cache.list.at(cache.list.entries, sequence) : cache.view;
+}
+
+// The rows of one head of one sequence, in a cache of any kind.
+class CacheRows {
+ public:
+  CacheRows(const CacheLayout& cache, Index sequence, Index start, Index head) {
+    const InputView view = view_of(cache, sequence);
+    format_ = row_format(view);
+    token_stride_ = view.byte_strides[kTokenAxis];
+    const bool whole_batch = cache.kind == CacheKind::tensor;
+    base_ = whole_batch ? row_of_sequence(view, sequence, start, head, 0) : row_at(view, 0, head, 0);
+    if (cache.kind != CacheKind::paged) return;
+    pages_ = cache.table.entries.data() + sequence * cache.table.max_pages;
+    page_size_ = view.shape[kTokenAxis];
+    page_stride_ = view.byte_strides[kBatchAxis];
+  }
+
+  [[nodiscard]] const RowFormat& format() const { return format_; }
+
+  // Lists the rows of these tokens, reading no page-table entry but theirs.
+  void locate(KeyRange tokens, const std::byte** rows) const {
+    if (pages_ == nullptr) return list_run(base_ + tokens.begin * token_stride_, length(tokens), rows);
+    Index page = tokens.begin / page_size_;
+    Index slot = tokens.begin % page_size_;
+    for (Index left = length(tokens); left > 0; ++page, slot = 0) {
+      const Index count = least(left, page_size_ - slot);
+      list_run(base_ + (pages_[page] * page_stride_ + slot * token_stride_), count, rows);
+      rows += count;
+      left -= count;
+    }
+  }
+
+ private:
+  void list_run(const std::byte* first, Index count, const std::byte** rows) const {
+    const Index stride = token_stride_;
+    for (Index i = 0; i < count; ++i) rows[i] = first + i * stride;
+  }
+
+  RowFormat format_{};
+  const std::byte* base_ = nullptr;
+  Index token_stride_ = 0;
+  const std::int32_t* pages_ = nullptr;
+  Index page_size_ = 0;
+  Index page_stride_ = 0;
+};
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn::detail

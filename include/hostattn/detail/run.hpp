@@ -1,0 +1,197 @@
+// Runs a schedule's tasks. No task waits for another: the last split of a stripe to finish merges them all.
+#pragma once
+
+#include <hostattn/detail/check_call.hpp>
+#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/dispatch.hpp>
+#include <hostattn/detail/isa/float_mode.hpp>
+#include <hostattn/detail/schedule.hpp>
+#include <hostattn/executor.hpp>
+
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <thread>
+
+namespace hostattn::detail {
+inline namespace HOSTATTN_BASELINE {
+
+// The multiply-adds, some 25 microseconds of them, that make it worth waking one more thread.
+inline constexpr double kCostPerWorker = 1e6;
+
+inline void execute_task(const Problem& problem, const Schedule& schedule, Index index, Index slot) {
+  const Geometry& geometry = schedule.geometry;
+  const Stripe& stripe = schedule.stripes[index / geometry.kv_heads];
+  const Index kv_head = index % geometry.kv_heads;
+  const Index first_partial = stripe.splits > 1 ? stripe.first_partial + kv_head * stripe.splits * stripe.rows : 0;
+  Carver carver(schedule.slots + slot * schedule.slot_bytes);
+  const Task task{&problem,
+                  &stripe,
+                  schedule.sequences[stripe.sequence],
+                  kv_head,
+                  schedule.partials + first_partial * partial_stride(geometry),
+                  carve_scratch(carver, geometry, schedule.stripe_rows)};
+
+  const Backend& backend = *find_backend(geometry.isa);
+  switch (stripe.kind) {
+    case StripeKind::prefill: backend.prefill(task); break;
+    case StripeKind::decode: backend.decode(task); break;
+    case StripeKind::padding: backend.pad(task); break;
+  }
+  if (stripe.splits == 1) return;
+  Counter& done = schedule.splits_done[stripe.first_counter + kv_head];
+  if (done.fetch_add(1, std::memory_order_acq_rel) + 1 != stripe.splits) return;
+  done.store(0, std::memory_order_relaxed);
+  backend.merge_splits(task);
+}
+
+// Takes tasks until none is left. Each of the team's threads draws exactly one number past the end, so whoever draws
+// the last of those can reset the counter.
+inline void execute_share(const Problem& problem, const Schedule& schedule, Index thread, Index team) {
+  const ScopedFloatMode mode(kFlushMode);
+  Index task = 0;
+  while ((task = schedule.next_task->fetch_add(1, std::memory_order_relaxed)) < schedule.task_count) {
+    execute_task(problem, schedule, task, thread);
+  }
+  if (task == schedule.task_count + team - 1) schedule.next_task->store(0, std::memory_order_relaxed);
+}
+
+inline Status check_planned(const Schedule& schedule) {
+  return schedule.workers != 0 ? Status{} : invalid("the plan or job is empty: making or binding it did not succeed");
+}
+
+inline Status run_share(const Problem& problem, const Schedule& schedule, int thread, int count) {
+  HOSTATTN_TRY(check_planned(schedule));
+  if (count < 1 || count > schedule.workers) {
+    return invalid("the thread count is ", count, "; it must be between 1 and the plan's ", schedule.workers,
+                   " workers");
+  }
+  if (thread < 0 || thread >= count) return invalid("thread is ", thread, "; it must be between 0 and ", count - 1);
+  const Index team = least(count, schedule.slot_count);
+  if (thread < team) execute_share(problem, schedule, thread, team);
+  return {};
+}
+
+// A slot's holder is always running, so the wait ends.
+inline Index take_slot(const Schedule& schedule) {
+  for (;; std::this_thread::yield()) {
+    for (Index slot = 0; slot < schedule.slot_count; ++slot) {
+      Counter& taken = schedule.slot_taken[slot];
+      if (taken.load(std::memory_order_relaxed) == 0 && taken.exchange(1, std::memory_order_acquire) == 0) return slot;
+    }
+  }
+}
+
+inline Status run_task(const Problem& problem, const Schedule& schedule, Index task) {
+  HOSTATTN_TRY(check_planned(schedule));
+  if (task < 0 || task >= schedule.task_count) {
+    return invalid("task is ", task, ", but the job has ", schedule.task_count, " tasks, numbered from 0");
+  }
+  const ScopedFloatMode mode(kFlushMode);
+  const Index slot = take_slot(schedule);
+  execute_task(problem, schedule, task, slot);
+  schedule.slot_taken[slot].store(0, std::memory_order_release);
+  return {};
+}
+
+inline Status run_on_executor(const Problem& problem, const Schedule& schedule) {
+  const Executor& executor = problem.options.executor;
+  HOSTATTN_TRY(check_planned(schedule));
+  HOSTATTN_TRY(executor.status());
+  HOSTATTN_TRY(check_workers("the executor's concurrency", executor.concurrency()));
+  Index size = least(executor.concurrency(), schedule.slot_count);
+  const double worthwhile = schedule.cost / kCostPerWorker;
+  if (worthwhile < static_cast<double>(size)) size = static_cast<Index>(worthwhile);
+  if (size <= 1) return run_share(problem, schedule, 0, 1);
+
+  struct Team {
+    const Problem& problem;
+    const Schedule& schedule;
+    Index size;
+  } team{problem, schedule, size};
+  const auto member = [](void* context, int thread) {
+    const Team& shared = *static_cast<const Team*>(context);
+    execute_share(shared.problem, shared.schedule, thread, shared.size);
+  };
+  return executor.run(static_cast<int>(size), {member, &team});
+}
+
+inline Status plan_in_workspace(const Problem& problem, int workers, Schedule& result) {
+  HOSTATTN_TRY(check_workers("workers", workers));
+  const Workspace& workspace = problem.options.workspace;
+  const Schedule schedule = measure(problem, workers);
+  const std::size_t bytes = workspace_bytes(schedule);
+  if (workspace.size < bytes) {
+    return invalid("workspace has ", workspace.size, " bytes; this call needs ", bytes, " for ", workers, " workers");
+  }
+  HOSTATTN_TRY(check_pointer("workspace", workspace.data, kWorkspaceAlignment));
+  HOSTATTN_TRY(check_workspace_apart(workspace.data, bytes, problem));
+  result = schedule;
+  write_schedule(problem, workspace.data, result);
+  return {};
+}
+
+inline Status plan_and_run(const Problem& problem) {
+  const Options& options = problem.options;
+  const int workers = options.executor.concurrency();
+  HOSTATTN_TRY(options.executor.status());
+  HOSTATTN_TRY(check_workers("the executor's concurrency", workers));
+  Schedule schedule{};
+  if (options.workspace.data != nullptr || options.workspace.size != 0) {
+    HOSTATTN_TRY(plan_in_workspace(problem, workers, schedule));
+    return run_on_executor(problem, schedule);
+  }
+
+  schedule = measure(problem, workers);
+  const std::size_t bytes = workspace_bytes(schedule);
+  std::size_t room = bytes + kWorkspaceAlignment;
+  struct Free {
+    void operator()(void* block) const { std::free(block); }
+  };
+  const std::unique_ptr<void, Free> block(std::malloc(room));
+  if (block == nullptr)
+    return failure(StatusCode::out_of_memory, "could not allocate a workspace of ", bytes, " bytes");
+  void* memory = block.get();
+  write_schedule(problem, std::align(kWorkspaceAlignment, bytes, memory, room), schedule);
+  return run_on_executor(problem, schedule);
+}
+
+inline Status check_same(const char* what, Index found, Index planned) {
+  return found == planned ? Status{} : invalid(what, " is ", found, ", but the plan was made for ", planned);
+}
+
+inline Status check_same_geometry(const Geometry& found, const Geometry& planned) {
+  HOSTATTN_TRY(check_same("the batch", found.batch, planned.batch));
+  HOSTATTN_TRY(check_same("the number of query heads", found.heads, planned.heads));
+  HOSTATTN_TRY(check_same("the number of KV heads", found.kv_heads, planned.kv_heads));
+  HOSTATTN_TRY(check_same("the head size", found.head_size, planned.head_size));
+  HOSTATTN_TRY(check_same("the value head size", found.value_size, planned.value_size));
+  HOSTATTN_TRY(check_same("the padded query length", found.padded_queries, planned.padded_queries));
+  HOSTATTN_TRY(check_same("reproducible", found.reproducible ? 1 : 0, planned.reproducible ? 1 : 0));
+  if (found.isa == planned.isa) return {};
+  return invalid("this call's types and options take the ", isa_name(found.isa), " kernels, but the plan was made for ",
+                 isa_name(planned.isa));
+}
+
+inline Status check_against_plan(const Problem& problem, const Schedule& schedule) {
+  HOSTATTN_TRY(check_planned(schedule));
+  HOSTATTN_TRY(check_same_geometry(problem.geometry, schedule.geometry));
+  HOSTATTN_TRY(check_same("the number of sequences with output", sequence_count(problem), schedule.sequence_count));
+  Sequence found{};
+  for (Index b = 0; b < schedule.sequence_count; ++b) {
+    const Sequence& planned = schedule.sequences[b];
+    found = next_sequence(problem, b, found);
+    if (found.q_len != planned.q_len || found.kv_len != planned.kv_len) {
+      return invalid("q_lens[", b, "] and kv_lens[", b, "] are ", found.q_len, " and ", found.kv_len,
+                     ", but the plan was made for ", planned.q_len, " and ", planned.kv_len);
+    }
+  }
+  const void* given = problem.options.workspace.data;
+  if (given != nullptr && given != schedule.workspace.data) {
+    return invalid("workspace is not the one that the plan was made in; give that one, or none");
+  }
+  return check_workspace_apart(schedule.workspace.data, schedule.workspace.size, problem);
+}
+
+}  // namespace HOSTATTN_BASELINE
+}  // namespace hostattn::detail
