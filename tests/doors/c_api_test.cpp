@@ -1,0 +1,331 @@
+// The C interface: that each field reaches the library, and what it does with careless callers.
+#include <gtest/gtest.h>
+#include <doors/c_case.hpp>
+
+#include <cmath>
+#include <cstddef>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <thread>
+
+namespace hostattn::test {
+namespace {
+
+// Two sequences, four heads over two, and values narrower than the keys.
+CCase plain(std::int64_t queries = 9, std::int64_t keys = 40) {
+  CCase c;
+  c.q = drawn({2, 4, queries, 64}, 1);
+  c.k = drawn({2, 2, keys, 64}, 2);
+  c.v = drawn({2, 2, keys, 32}, 3);
+  c.out = Tensor({2, 4, queries, 32});
+  c.wants_lse = true;
+  return c;
+}
+
+testing::AssertionResult succeeded(int status) {
+  return status == HOSTATTN_OK ? testing::AssertionSuccess() : testing::AssertionFailure() << hostattn_last_error();
+}
+
+testing::AssertionResult is_right(const CCase& c, int status, double bound = kF32Bound) {
+  if (status != HOSTATTN_OK) return succeeded(status);
+  const Deviation found = c.deviation();
+  if (found.relative <= bound && found.largest_of_lse <= 1e-5) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "the output is off by " << found.relative << ", the LSE by "
+                                     << found.largest_of_lse;
+}
+
+testing::AssertionResult is_right(CCase c, double bound = kF32Bound) {
+  return is_right(c, run_by(Route::one_call, c.args(), 1), bound);
+}
+
+testing::AssertionResult is_refused(int status, const char* words, int code = HOSTATTN_INVALID_ARGUMENT) {
+  if (status == code && std::strstr(hostattn_last_error(), words) != nullptr) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "status " << status << ": " << hostattn_last_error();
+}
+
+template <class T, class Value>
+CCase with(T hostattn_args::*field, Value value, CCase c = plain()) {
+  c.options.*field = static_cast<T>(value);
+  return c;
+}
+
+testing::AssertionResult is_refused(CCase c, const char* words) {
+  const int status = run_by(Route::one_call, c.args(), 1);
+  return c.untouched() ? is_refused(status, words) : testing::AssertionFailure() << "it wrote";
+}
+
+using A = hostattn_args;
+
+TEST(CFields, ScalarsShapeTheScores) {
+  EXPECT_TRUE(is_right(plain()));
+  EXPECT_TRUE(is_right(with(&A::scale, 0.05)));
+  EXPECT_TRUE(is_right(with(&A::scale, 0)));
+  EXPECT_TRUE(is_right(with(&A::softcap, 1.5)));
+  EXPECT_TRUE(is_right(with(&A::causal, 2)));
+  EXPECT_TRUE(is_right(with(&A::alignment, HOSTATTN_TOP_LEFT, with(&A::causal, 1))));
+  EXPECT_TRUE(is_right(with(&A::window_left, 3)));
+  EXPECT_TRUE(is_right(with(&A::window_right, 2)));
+  EXPECT_TRUE(is_right(with(&A::chunk, 7)));
+}
+
+TEST(CFields, ArraysAndMasksShapeTheScores) {
+  CCase c = plain();
+  c.q_lens = {9, 4};
+  c.kv_lens = {13, 40};
+  EXPECT_TRUE(is_right(c));
+  c.slopes = {0.5F, 0.25F, 0.125F, 0};
+  EXPECT_TRUE(is_right(c));
+  c.sinks = {1, -1, 3, 0};
+  EXPECT_TRUE(is_right(c));
+  c.mask = drawn({1, 4, 9, 48}, 4, {DType::f16, Layout::nz});
+  EXPECT_TRUE(is_right(c));
+  c.mask = Tensor({2, 1, 1, 40}, {DType::boolean});
+  c.mask->fill([](const At& at) { return (at.batch + at.channel) % 3 == 0 ? 0.0F : 1.0F; });
+  EXPECT_TRUE(is_right(c));
+}
+
+TEST(CFields, CachesMayBePagedAndQuantised) {
+  CCase c = with(&A::max_pages, 3);
+  c.k = drawn({5, 2, 16, 64}, 2, {DType::q8_0, Layout::bsnd});
+  c.v = drawn({5, 2, 16, 32}, 3, {DType::bf16, Layout::nz});
+  c.page_table = {4, 0, 2, 4, 1, -1};
+  EXPECT_TRUE(is_refused(c, "kv_lens"));
+  c.kv_lens = {45, 20};
+  EXPECT_TRUE(is_right(c));
+  c.kv_lens = {45, 33};
+  EXPECT_TRUE(is_refused(c, "page_table[1][2] is -1"));
+}
+
+TEST(CFields, SequencesMayBePacked) {
+  CCase c = with(&A::packed_batch, 2);
+  c.q = drawn({1, 4, 9, 64}, 1, {DType::f32, Layout::bsnd});
+  c.out = Tensor({1, 4, 9, 32});
+  EXPECT_TRUE(is_refused(c, "q_lens"));
+  c.q_lens = {2, 7};
+  EXPECT_TRUE(is_right(c));
+  c.options.packed_kv = 1;
+  c.k = drawn({1, 2, 40, 64}, 2);
+  c.v = drawn({1, 2, 40, 32}, 3);
+  c.kv_lens = {11, 29};
+  EXPECT_TRUE(is_right(c));
+}
+
+TEST(CFields, HighPrecisionKeepsBf16WeightsInF32) {
+  CCase c = with(&A::high_precision, 1, plain(100, 100));
+  c.q = drawn(c.q.view().shape, 1, {DType::bf16});
+  c.k = drawn(c.k.view().shape, 2, {DType::bf16});
+  c.v = drawn(c.v.view().shape, 3, {DType::bf16});
+  EXPECT_TRUE(is_right(c));
+}
+
+TEST(CFields, ReproducibleGivesADecodeStepThePrefillsBits) {
+  CCase c = with(&A::reproducible, 1, with(&A::causal, 1, plain(130, 130)));
+  hostattn_args args = c.args();
+  ASSERT_TRUE(succeeded(hostattn_attention(&args)));
+  const Tensor step({2, 4, 1, 32});
+  args.q.data = static_cast<char*>(args.q.data) + 129 * args.q.stride[kTokenAxis];
+  args.q.shape[kTokenAxis] = 1;
+  args.out = c_tensor(step);
+  ASSERT_TRUE(succeeded(hostattn_attention(&args)));
+  for_each_place(step.view().shape, [&](const At& at) {
+    EXPECT_EQ(step.get(at), c.out.get({at.batch, at.head, 129, at.channel}));
+  });
+}
+
+TEST(CFields, BadOrOrphanedValuesAreRefused) {
+  EXPECT_TRUE(is_refused(with(&A::threads, -1), "threads is -1"));
+  EXPECT_TRUE(is_refused(with(&A::alignment, 2), "alignment"));
+  EXPECT_TRUE(is_refused(with(&A::window_right, -2), "window_right is -2"));
+  EXPECT_TRUE(is_refused(with(&A::softcap, std::nan("")), "softcap"));
+  EXPECT_TRUE(is_refused(with(&A::chunk, -1), "chunk"));
+  EXPECT_TRUE(is_refused(with(&A::packed_batch, -1), "packed_batch is -1"));
+  EXPECT_TRUE(is_refused(with(&A::packed_kv, 1), "packed_kv is 1"));
+  EXPECT_TRUE(is_refused(with(&A::max_pages, 3), "max_pages is 3"));
+  EXPECT_TRUE(is_refused(with(&A::workspace_size, 64), "workspace_size is 64"));
+
+  CCase c = plain();
+  hostattn_args args = c.args();
+  args.k.dtype = 5;
+  EXPECT_TRUE(is_refused(hostattn_attention(&args), "k has the unknown dtype 5"));
+  args = c.args();
+  args.q.shape[kChannelAxis] = args.k.shape[kChannelAxis] = 2048;
+  EXPECT_TRUE(is_refused(hostattn_supports(&args), "2048", HOSTATTN_UNSUPPORTED));
+}
+
+TEST(CRoutes, AllGiveTheRightResult) {
+  CCase c = with(&A::causal, 1, plain(20, 1300));
+  c.q_lens = {1, 20};
+  for (const Route route : {Route::one_call, Route::exact_workspace, Route::bounded_workspace, Route::job}) {
+    for (const int threads : {1, 3}) {
+      c.options.threads = threads;
+      EXPECT_TRUE(is_right(c, run_by(route, c.args(), threads))) << int(route) << " on " << threads;
+    }
+  }
+  for (const Route route : {Route::tasks_backwards, Route::shares}) {
+    c.options.threads = 2;
+    EXPECT_TRUE(is_refused(run_by(route, c.args(), 3), "threads was 2"));
+    c.options.threads = 1;
+    EXPECT_TRUE(is_right(c, run_by(route, c.args(), 3)));
+  }
+  EXPECT_TRUE(is_right(with(&A::threads, 0, c)));
+}
+
+TEST(CRoutes, ThreadsShareThePoolButNotTheLastError) {
+  EXPECT_TRUE(is_refused(hostattn_attention(nullptr), "args is null"));
+  const auto caller = [](int threads) {
+    EXPECT_STREQ(hostattn_last_error(), "");
+    EXPECT_TRUE(is_right(with(&A::threads, threads, plain(64, 200))));
+    EXPECT_TRUE(is_refused(with(&A::threads, -threads), "threads is"));
+  };
+  std::thread first(caller, 2);
+  std::thread second(caller, 4);
+  first.join();
+  second.join();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "args is null", hostattn_last_error());
+}
+
+TEST(CRoutes, QueriesNeedNoData) {
+  CCase c = plain();
+  hostattn_args args = c.args();
+  args.q.data = args.k.data = args.v.data = args.out.data = nullptr;
+  std::size_t exact = 0;
+  std::size_t bound = 0;
+  EXPECT_TRUE(succeeded(hostattn_supports(&args)));
+  EXPECT_TRUE(succeeded(hostattn_workspace_size(&args, 2, &exact)));
+  EXPECT_TRUE(succeeded(hostattn_max_workspace_size(&args, 2, &bound)));
+  EXPECT_GT(exact, 0U);
+  EXPECT_GE(bound, exact);
+  EXPECT_TRUE(is_refused(hostattn_workspace_size(&args, 0, &bound), "workers is 0"));
+  EXPECT_GE(bound, exact);
+  EXPECT_TRUE(is_refused(hostattn_attention(&args), "q has null data"));
+}
+
+TEST(CStructs, AnOlderOneIsNeitherReadNorWrittenPastItsEnd) {
+  for (const std::size_t size : {offsetof(A, mask), offsetof(A, scale), offsetof(A, chunk)}) {
+    const Buffer memory(size);
+    auto* older = reinterpret_cast<hostattn_args*>(memory.data());
+    hostattn_args_init(older, size);
+    CCase c = plain();
+    c.wants_lse = false;
+    const hostattn_args full = c.args();
+    std::memcpy(memory.data() + offsetof(A, q), &full.q, offsetof(A, mask) - offsetof(A, q));
+    EXPECT_TRUE(is_right(c, hostattn_attention(older))) << size;
+  }
+}
+
+TEST(CStructs, ANewerOneMustLeaveItsNewFieldsZero) {
+  struct {
+    hostattn_args args;
+    std::int64_t future;
+  } newer{{}, -1};
+  hostattn_args_init(&newer.args, sizeof newer);
+  CCase c = plain();
+  c.options = newer.args;
+  newer.args = c.args();
+  EXPECT_TRUE(is_right(c, hostattn_attention(&newer.args)));
+  newer.future = 1;
+  EXPECT_TRUE(is_refused(hostattn_attention(&newer.args), "struct_size", HOSTATTN_UNSUPPORTED));
+}
+
+TEST(CStructs, ImpossibleSizesAreRefused) {
+  for (const std::size_t size : {std::size_t{0}, offsetof(A, out), offsetof(A, lse) + 4, ~std::size_t{0}}) {
+    EXPECT_TRUE(is_refused(with(&A::struct_size, size), "struct_size is")) << size;
+  }
+}
+
+TEST(CStructs, NullAndUninitialisedOnesAreRefused) {
+  CCase c = plain();
+  hostattn_args args = c.args();
+  hostattn_plan plan{};
+  hostattn_job job{};
+  std::int64_t count = 0;
+  hostattn_args_init(nullptr, sizeof args);
+  hostattn_append_args_init(nullptr, sizeof(hostattn_append_args));
+  EXPECT_TRUE(is_refused(hostattn_supports(nullptr), "args is null"));
+  EXPECT_TRUE(is_refused(hostattn_append_kv(nullptr), "args is null"));
+  EXPECT_TRUE(is_refused(hostattn_workspace_size(&args, 1, nullptr), "size is null"));
+  EXPECT_TRUE(is_refused(hostattn_plan_make(&args, 1, nullptr), "plan is null"));
+  EXPECT_TRUE(is_refused(hostattn_plan_make(&args, 1, &plan), "workspace"));
+  EXPECT_TRUE(is_refused(hostattn_plan_bind(&plan, &args, &job), "plan is not initialised"));
+  EXPECT_TRUE(is_refused(hostattn_job_task_count(&job, &count), "job is not initialised"));
+  EXPECT_TRUE(is_refused(hostattn_job_run(nullptr), "job is null"));
+  EXPECT_TRUE(is_refused(hostattn_job_run_task(&job, 0), "job is not initialised"));
+  EXPECT_TRUE(is_refused(hostattn_convert(nullptr, &args.out), "from is null"));
+  EXPECT_TRUE(is_refused(hostattn_convert(&args.q, nullptr), "to is null"));
+  EXPECT_TRUE(is_refused(hostattn_merge(nullptr, 1, &args.out, nullptr), "parts is null"));
+  EXPECT_TRUE(is_refused(hostattn_merge(nullptr, 0, &args.out, nullptr), "count is 0"));
+  EXPECT_TRUE(is_refused(hostattn_merge(nullptr, 1, nullptr, nullptr), "out is null"));
+  EXPECT_TRUE(c.untouched());
+}
+
+TEST(CMerge, FewOrManyPartsMakeTheWhole) {
+  for (const std::int64_t count : {2, 20}) {
+    CCase whole = plain();
+    const hostattn_args all = whole.args();
+    std::vector<CCase> owners;
+    std::vector<hostattn_partial> parts;
+    for (std::int64_t first = 0; first < 40; first += 40 / count) {
+      hostattn_args args = owners.emplace_back(plain()).args();
+      for (hostattn_tensor* cache : {&args.k, &args.v}) {
+        cache->data = static_cast<char*>(cache->data) + first * cache->stride[kTokenAxis];
+        cache->shape[kTokenAxis] = 40 / count;
+      }
+      ASSERT_TRUE(succeeded(hostattn_attention(&args)));
+      parts.push_back({args.out, args.lse});
+    }
+    EXPECT_TRUE(is_right(whole, hostattn_merge(parts.data(), parts.size(), &all.out, all.lse)));
+  }
+}
+
+TEST(CAppend, WritesPackedTokensIntoPages) {
+  const Tensor k = drawn({1, 2, 5, 32}, 1, {DType::f16});
+  const Tensor v = drawn({1, 2, 5, 32}, 2, {DType::f16});
+  const Tensor k_cache({4, 2, 4, 32}, {DType::f16, Layout::nz});
+  const Tensor v_cache({4, 2, 4, 32});
+  const std::int32_t new_lens[] = {3, 2};
+  const std::int32_t kv_lens[] = {6, 2};
+  const std::int32_t table[] = {3, 1, 0, -1};
+  hostattn_append_args args{
+      sizeof args, c_tensor(k), c_tensor(k_cache), c_tensor(v), {}, new_lens, kv_lens, table, 2, 2};
+  EXPECT_TRUE(is_refused(hostattn_append_kv(&args), "v_cache"));
+  EXPECT_TRUE(k_cache.buffer().untouched());
+
+  args.v_cache = c_tensor(v_cache);
+  ASSERT_TRUE(succeeded(hostattn_append_kv(&args)));
+  const std::int64_t pages[] = {3, 1, 1, 0, 0};
+  const std::int64_t rows[] = {3, 0, 1, 0, 1};
+  for_each_place(k.view().shape, [&](const At& at) {
+    EXPECT_EQ(k_cache.get({pages[at.token], at.head, rows[at.token], at.channel}), k.get(at));
+    EXPECT_EQ(v_cache.get({pages[at.token], at.head, rows[at.token], at.channel}), v.get(at));
+  });
+}
+
+TEST(CAppend, OneCacheAloneEqualsAConversion) {
+  const Tensor from = drawn({2, 2, 5, 32}, 1, {DType::bf16});
+  const Tensor appended(from.view().shape, {DType::f32, Layout::nz});
+  const Tensor converted(from.view().shape, {DType::bf16, Layout::nz});
+  hostattn_append_args args;
+  hostattn_append_args_init(&args, sizeof args);
+  args.k = c_tensor(from);
+  args.k_cache = c_tensor(appended);
+  const hostattn_tensor to = c_tensor(converted);
+  ASSERT_TRUE(succeeded(hostattn_append_kv(&args)));
+  ASSERT_TRUE(succeeded(hostattn_convert(&args.k, &to)));
+  for_each_place(from.view().shape, [&](const At& at) {
+    EXPECT_EQ(appended.get(at), from.get(at));
+    EXPECT_EQ(converted.get(at), from.get(at));
+  });
+}
+
+TEST(CIsa, AmxIsInUseExactlyIfItWasGranted) {
+  const bool granted = hostattn_request_amx() == HOSTATTN_OK;
+  const std::string isa = hostattn_isa();
+  EXPECT_FALSE(isa.empty());
+  if (std::getenv("HOSTATTN_ISA") == nullptr) {
+    EXPECT_EQ(isa == "amx", granted);
+  }
+}
+
+}  // namespace
+}  // namespace hostattn::test

@@ -1,0 +1,177 @@
+#include <doors/c_case.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace hostattn::test {
+namespace {
+
+using Index = std::int64_t;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+template <class T>
+const T* or_null(const std::vector<T>& array) {
+  return array.empty() ? nullptr : array.data();
+}
+
+Index extent(const Tensor& tensor, Axis axis) { return tensor.view().shape[axis]; }
+
+Index length(const std::vector<std::int32_t>& lengths, Index b, const Tensor& tensor) {
+  return lengths.empty() ? extent(tensor, kTokenAxis) : lengths.at(static_cast<std::size_t>(b));
+}
+
+// Where one sequence's tokens lie in a tensor.
+struct Place {
+  Index batch, first_token, tokens;
+  bool paged;
+};
+
+Dense gather(const CCase& c, const Tensor& tensor, const Place& place) {
+  Dense dense(extent(tensor, kHeadAxis), place.tokens, extent(tensor, kChannelAxis));
+  for_each_place({1, dense.heads, dense.tokens, dense.channels}, [&](const At& at) {
+    At from{place.batch, at.head, place.first_token + at.token, at.channel};
+    if (place.paged) {
+      const Index page_size = extent(tensor, kTokenAxis);
+      from.batch = c.page_table.at(static_cast<std::size_t>(place.batch * c.options.max_pages + at.token / page_size));
+      from.token = at.token % page_size;
+    }
+    dense(at.head, at.token, at.channel) = tensor.get(from);
+  });
+  return dense;
+}
+
+Rules rules_of(const CCase& c, Index b) {
+  const hostattn_args& options = c.options;
+  Rules rules;
+  if (!std::isnan(options.scale)) rules.scale = options.scale;
+  rules.top_left = options.alignment == HOSTATTN_TOP_LEFT;
+  rules.causal = options.causal != 0;
+  rules.window_left = options.window_left;
+  rules.window_right = options.window_right;
+  rules.chunk = options.chunk;
+  rules.softcap = options.softcap;
+  rules.slopes = c.slopes;
+  rules.sinks = c.sinks;
+  if (!c.mask || c.mask->view().data == nullptr) return rules;
+  rules.bias = [mask = *c.mask, b](Index head, Index query, Index key) -> double {
+    const auto along = [&](Axis axis, Index index) { return extent(mask, axis) == 1 ? 0 : index; };
+    const float entry = mask.get({along(kBatchAxis, b), along(kHeadAxis, head), along(kTokenAxis, query), key});
+    if (mask.view().dtype != DType::boolean) return entry;
+    return entry != 0 ? 0 : -kInfinity;
+  };
+  return rules;
+}
+
+double distance(double found, double right) {
+  if (found == right) return 0;
+  return std::isnan(found - right) ? kInfinity : std::abs(found - right);
+}
+
+int run_job(Route route, const hostattn_job& job, std::int32_t workers) {
+  if (route == Route::job) return hostattn_job_run(&job);
+  Index count = workers;
+  int status = route == Route::shares ? HOSTATTN_OK : hostattn_job_task_count(&job, &count);
+  while (status == HOSTATTN_OK && count-- > 0) {
+    status = route == Route::shares ? hostattn_job_run_share(&job, static_cast<std::int32_t>(count), workers)
+                                    : hostattn_job_run_task(&job, count);
+  }
+  return status;
+}
+
+}  // namespace
+
+hostattn_tensor c_tensor(const Tensor& tensor) {
+  const OutputView& view = tensor.view();
+  hostattn_tensor result{
+      view.data, static_cast<std::int32_t>(view.dtype), static_cast<std::int32_t>(view.format), {}, {}};
+  std::copy(view.shape.begin(), view.shape.end(), result.shape);
+  std::copy(view.byte_strides.begin(), view.byte_strides.end(), result.stride);
+  return result;
+}
+
+Tensor drawn(const Extents& shape, std::uint64_t seed, Storage storage) {
+  Tensor tensor(shape, storage);
+  tensor.fill(normal(seed));
+  return tensor;
+}
+
+hostattn_args CCase::args() {
+  const Index rows = extent(q, kBatchAxis) * extent(q, kHeadAxis) * extent(q, kTokenAxis);
+  if (wants_lse) lse = Buffer(static_cast<std::size_t>(rows) * sizeof(float));
+  out.buffer().poison();
+  hostattn_args all = options;
+  all.q = c_tensor(q);
+  all.k = c_tensor(k);
+  all.v = c_tensor(v);
+  all.out = c_tensor(out);
+  if (mask) all.mask = c_tensor(*mask);
+  all.lse = reinterpret_cast<float*>(lse.data());
+  all.q_lens = or_null(q_lens);
+  all.kv_lens = or_null(kv_lens);
+  all.page_table = or_null(page_table);
+  all.alibi_slopes = or_null(slopes);
+  all.sinks = or_null(sinks);
+  return all;
+}
+
+Deviation CCase::deviation() const {
+  const bool packed = options.packed_batch != 0;
+  const bool packed_kv = options.packed_kv != 0;
+  const Index heads = extent(q, kHeadAxis);
+  const Index tokens = extent(q, kTokenAxis);
+  RelativeError error;
+  Deviation result{};
+  Index q_start = 0;
+  Index kv_start = 0;
+  for (Index b = 0; b < (packed ? options.packed_batch : extent(q, kBatchAxis)); ++b) {
+    const Place queries{packed ? 0 : b, q_start, length(q_lens, b, q), false};
+    const Place keys{packed_kv ? 0 : b, kv_start, length(kv_lens, b, k), !page_table.empty()};
+    q_start += packed ? queries.tokens : 0;
+    kv_start += packed_kv ? keys.tokens : 0;
+    const Expected right = queries.tokens == 0 ? Expected{}
+                                               : reference_attention(gather(*this, q, queries), gather(*this, k, keys),
+                                                                     gather(*this, v, keys), rules_of(*this, b));
+
+    for_each_place({1, heads, packed ? queries.tokens : tokens, extent(out, kChannelAxis)}, [&](const At& at) {
+      const bool padding = at.token >= queries.tokens;
+      const double found = out.get({queries.batch, at.head, queries.first_token + at.token, at.channel});
+      const double expected = padding ? 0 : right.out(at.head, at.token, at.channel);
+      error.add(found, expected);
+      result.largest = std::max(result.largest, distance(found, expected));
+      if (!wants_lse || at.channel != 0) return;
+      const Index row = (queries.batch * heads + at.head) * tokens + queries.first_token + at.token;
+      const double found_lse = reinterpret_cast<const float*>(lse.data())[row];
+      result.largest_of_lse =
+          std::max(result.largest_of_lse, distance(found_lse, padding ? -kInfinity : right.lse(at.head, at.token, 0)));
+    });
+  }
+  result.relative = error.value();
+  return result;
+}
+
+int run_by(Route route, hostattn_args args, std::int32_t workers) {
+  if (route == Route::one_call) return hostattn_attention(&args);
+  const auto measure = route == Route::bounded_workspace ? hostattn_max_workspace_size : hostattn_workspace_size;
+  std::size_t size = 0;
+  if (const int status = measure(&args, workers, &size)) return status;
+  const Buffer workspace(size);
+  args.workspace = workspace.data();
+  args.workspace_size = size;
+  if (route == Route::exact_workspace || route == Route::bounded_workspace) return hostattn_attention(&args);
+
+  hostattn_plan plan;
+  hostattn_job job;
+  if (const int status = hostattn_plan_make(&args, workers, &plan)) return status;
+  if (const int status = hostattn_plan_bind(&plan, &args, &job)) return status;
+  // A job may be copied, and needs neither its original, its plan nor its arguments.
+  const hostattn_job copy = job;
+  std::memset(&job, 0xff, sizeof job);
+  std::memset(&plan, 0xff, sizeof plan);
+  std::memset(&args, 0xff, sizeof args);
+  return run_job(route, copy, workers);
+}
+
+}  // namespace hostattn::test
