@@ -16,12 +16,14 @@ foreach(back_end IN LISTS HOSTATTN_WITHOUT)
   target_compile_definitions(hostattn INTERFACE HOSTATTN_NO_${back_end})
 endforeach()
 
-# hostattn::kernels: the same C++ interface, with the kernels compiled once.
+# hostattn::kernels: the same C++ interface, with the kernels compiled once. They are hidden, so that two shared
+# libraries that each link a copy keep their own.
 add_library(hostattn_kernels STATIC include/hostattn/compiled/kernels.cpp)
 add_library(hostattn::kernels ALIAS hostattn_kernels)
 target_link_libraries(hostattn_kernels PUBLIC hostattn::hostattn)
 target_compile_definitions(hostattn_kernels PUBLIC HOSTATTN_SEPARATE_COMPILATION)
-set_target_properties(hostattn_kernels PROPERTIES EXPORT_NAME kernels POSITION_INDEPENDENT_CODE ON)
+set_target_properties(hostattn_kernels PROPERTIES EXPORT_NAME kernels POSITION_INDEPENDENT_CODE ON
+                                                  CXX_VISIBILITY_PRESET hidden)
 
 # hostattn::c: libhostattn, the C interface. Its structs only grow, so the SONAME follows the major version alone.
 add_library(hostattn_c SHARED include/hostattn/compiled/c_api.cpp)
