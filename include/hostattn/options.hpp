@@ -13,6 +13,7 @@ namespace hostattn {
 
 inline constexpr std::int64_t kMaxHeadSize = 1024;
 inline constexpr std::size_t kWorkspaceAlignment = 64;
+inline constexpr float kDefaultScale = std::numeric_limits<float>::quiet_NaN();
 
 /// Places the queries among the keys, for causal masks, windows, chunks and ALiBi.
 enum class Alignment : std::int32_t {
@@ -37,7 +38,7 @@ struct Options {
   Span<const std::int32_t> kv_lens;
 
   /// Multiplies each dot product. NaN, the default, means 1 / sqrt(head size).
-  float scale = std::numeric_limits<float>::quiet_NaN();
+  float scale = kDefaultScale;
 
   Alignment alignment = Alignment::bottom_right;
 

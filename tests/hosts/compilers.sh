@@ -40,12 +40,32 @@ mixed() {
     [[ $(qemu-x86_64 -cpu Nehalem "$program") == "ok portable" ]]
   done
   # The wide copy must be one that this processor cannot run, or the check shows nothing.
-  if (ulimit -c 0 && qemu-x86_64 -cpu Nehalem "$program" wide); then return 1; fi
+  if qemu-x86_64 -cpu Nehalem "$program" wide; then return 1; fi
 }
 
-mixed_march_gcc12_O0() { mixed g++-12 -O0 -DHOSTATTN_NO_AVX512; }
+# A run reaches only some paths, and an old CPU takes lzcnt for another instruction. So after `mixed` at -O0, where
+# nothing is inlined by choice, no function that both objects define may hold an instruction newer than the baseline.
+shares_no_wide_function() {
+  local newer='^(v[a-z]|k[a-z]|shlx|sarx|shrx|andn$|lzcnt|movbe|mulx|rorx|bzhi|bls|bextr)'
+  objdump -d --no-show-raw-insn "$out/$check-wide.o" |
+    awk -v newer="$newer" '/^[0-9a-f]+ </ { name = substr($2, 2, length($2) - 3) } $2 ~ newer { print name }' |
+    sort -u >"$out/$check.wide"
+  nm "$out/$check-plain.o" | awk '$2 == "W" { print $3 }' | sort >"$out/$check.weak"
+  [[ -s $out/$check.wide && -s $out/$check.weak ]]
+  if comm -12 "$out/$check".{wide,weak} | c++filt | grep .; then return 1; fi
+}
+
+mixed_march_gcc12_O0() {
+  mixed g++-12 -O0 -DHOSTATTN_NO_AVX512
+  shares_no_wide_function
+}
+
 mixed_march_gcc12_lto() { mixed g++-12 -O2 -flto -DHOSTATTN_NO_AVX2; }
-mixed_march_clang19_O0() { mixed clang++-19 -O0 -DHOSTATTN_NO_AVX2; }
+
+mixed_march_clang19_O0() {
+  mixed clang++-19 -O0 -DHOSTATTN_NO_AVX2
+  shares_no_wide_function
+}
 
 fast_math_stops_the_kernels() {
   for compiler in g++-12 clang++-14 clang++-19; do
@@ -57,7 +77,7 @@ fast_math_stops_the_kernels() {
 }
 
 headers_alone() {
-  for header in include/hostattn/*.{hpp,h} include/hostattn/{adapters,self_attention}/*.hpp; do
+  for header in $(find include -name '*.h' -o -name '*.hpp' ! -path '*/compiled/*' ! -path '*/detail/*'); do
     clang++-14 -std=c++17 "${common[@]}" -DHOSTATTN_SEPARATE_COMPILATION -fopenmp -isystem /usr/include/eigen3 \
       -fsyntax-only -x c++ - <<<"#include <${header#include/}>"
   done

@@ -13,6 +13,7 @@ outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 rm -rf "$out"
 mkdir -p "$out"
+ulimit -c 0
 
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 common=("${warnings[@]}" -pthread -Iinclude)
@@ -23,7 +24,9 @@ source "$here/packaging.sh"
 # timed LABEL COMMAND...
 timed() {
   local TIMEFORMAT="%1U s of CPU to compile an includer: $1"
+  set +x
   { time "${@:2}" 2>&3; } 3>&2 2>>"$out/times"
+  set -x
 }
 
 # A check is a function, which fails at its first failing command.
@@ -36,7 +39,7 @@ run_check() {
     printf 'passed %4d s  %s\n' $((SECONDS - start)) "$check"
   else
     echo "FAILED         $check" | tee -a "$out/failures"
-    tail -n 30 "$out/$check.log"
+    tail -n 20 "$out/$check.log"
   fi
 }
 

@@ -7,7 +7,7 @@
 #include <hostattn/detail/isa/float_mode.hpp>
 #include <hostattn/detail/rows.hpp>
 
-#include <bitset>
+#include <cstdint>
 #include <cstring>
 
 namespace hostattn::detail {
@@ -84,7 +84,7 @@ inline Status check_pages_written_once(const Append& append) {
   const CacheLayout& cache = append.cache;
   if (cache.kind != CacheKind::paged) return {};
   for (Index first = 0, next = 0; first < cache.view.shape[kBatchAxis]; first = next) {
-    std::bitset<kWindow> written;
+    std::uint64_t written[kWindow / 64] = {};
     next = kMaxExtent;
     for (Index b = 0; b < append.busy_batch(); ++b) {
       const KeyRange slots = table_slots(cache, b, append.destination(b));
@@ -92,11 +92,13 @@ inline Status check_pages_written_once(const Append& append) {
         const Index page = cache.table.entries[as_size(slot)];
         if (page >= first + kWindow) next = least(next, page);
         if (page < first || page >= first + kWindow) continue;
-        if (written[as_size(page - first)]) {
+        std::uint64_t& word = written[(page - first) / 64];
+        const std::uint64_t bit = std::uint64_t{1} << ((page - first) % 64);
+        if ((word & bit) != 0) {
           return invalid("page_table[", b, "][", slot % cache.table.max_pages, "] is ", page,
                          ", a page that this append writes twice; copy a shared page before appending to it");
         }
-        written[as_size(page - first)] = true;
+        word |= bit;
       }
     }
   }

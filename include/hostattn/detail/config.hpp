@@ -50,10 +50,21 @@
 #endif
 #endif
 
+// The members that the compiler would otherwise write as ordinary inline functions, for a public type.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define HOSTATTN_INLINE_SPECIAL_MEMBERS(Type)             \
+  HOSTATTN_INLINE Type() = default;                       \
+  HOSTATTN_INLINE Type(const Type&) = default;            \
+  HOSTATTN_INLINE Type(Type&&) = default;                 \
+  HOSTATTN_INLINE Type& operator=(const Type&) = default; \
+  HOSTATTN_INLINE Type& operator=(Type&&) = default;      \
+  HOSTATTN_INLINE ~Type() = default
+// NOLINTEND(bugprone-macro-parentheses)
+
 // Returns from the calling function if `expression`, a Status, is a failure.
-#define HOSTATTN_TRY(expression)                                                  \
-  do {                                                                            \
-    if (::hostattn::Status tried = (expression); !tried.ok()) return tried;       \
+#define HOSTATTN_TRY(expression)                                            \
+  do {                                                                      \
+    if (::hostattn::Status tried = (expression); !tried.ok()) return tried; \
   } while (false)
 
 #if defined(__GNUC__)
@@ -65,22 +76,21 @@
 #define HOSTATTN_BIT(macro) HOSTATTN_BIT_OF(macro)
 #define HOSTATTN_PASTE(a, b, c, d, e, f, g) a##b##c##d##e##f##g
 #define HOSTATTN_JOIN(...) HOSTATTN_PASTE(__VA_ARGS__)
-#define HOSTATTN_BITS(a, b, c, d, e, f, g)                                                                           \
+#define HOSTATTN_BITS(a, b, c, d, e, f, g)                                                                            \
   HOSTATTN_JOIN(HOSTATTN_BIT(a), HOSTATTN_BIT(b), HOSTATTN_BIT(c), HOSTATTN_BIT(d), HOSTATTN_BIT(e), HOSTATTN_BIT(f), \
                 HOSTATTN_BIT(g))
 
-#define HOSTATTN_BASELINE                                                                                          \
-  HOSTATTN_JOIN(                                                                                                   \
-      HOSTATTN_JOIN(v, HOSTATTN_VERSION_MAJOR, _, HOSTATTN_VERSION_MINOR, _, HOSTATTN_VERSION_PATCH, _),           \
-      HOSTATTN_BITS(__SSE3__, __SSSE3__, __SSE4_1__, __SSE4_2__, __POPCNT__, __LZCNT__, __MOVBE__),                \
-      HOSTATTN_BITS(__AVX__, __AVX2__, __FMA__, __F16C__, __BMI__, __BMI2__, __APX_F__),                           \
-      HOSTATTN_BITS(__AVX512F__, __AVX512VL__, __AVX512BW__, __AVX512DQ__, __AVX512VBMI__, __AVX512BF16__,         \
-                    __AVX512FP16__),                                                                               \
-      HOSTATTN_BITS(__AVX512VBMI2__, __GFNI__, __ARM_FEATURE_ATOMICS, __ARM_FEATURE_FP16_VECTOR_ARITHMETIC,        \
-                    __ARM_FEATURE_BF16_VECTOR_ARITHMETIC, __ARM_FEATURE_SVE, __ARM_FEATURE_SVE2),                  \
-      HOSTATTN_BITS(HOSTATTN_HAS_AVX2, HOSTATTN_HAS_AVX512, HOSTATTN_HAS_AVX512_BF16, HOSTATTN_HAS_AMX,            \
-                    HOSTATTN_HAS_NEON, HOSTATTN_HAS_NEON_BF16, HOSTATTN_SEPARATE_COMPILATION),                     \
-      HOSTATTN_BIT(__FINITE_MATH_ONLY__))
+#define HOSTATTN_BASELINE                                                                                             \
+  HOSTATTN_JOIN(HOSTATTN_JOIN(v, HOSTATTN_VERSION_MAJOR, _, HOSTATTN_VERSION_MINOR, _, HOSTATTN_VERSION_PATCH, _),    \
+                HOSTATTN_BITS(__SSE3__, __SSSE3__, __SSE4_1__, __SSE4_2__, __POPCNT__, __LZCNT__, __MOVBE__),         \
+                HOSTATTN_BITS(__AVX__, __AVX2__, __FMA__, __F16C__, __BMI__, __BMI2__, __APX_F__),                    \
+                HOSTATTN_BITS(__AVX512F__, __AVX512VL__, __AVX512BW__, __AVX512DQ__, __AVX512VBMI__, __AVX512BF16__,  \
+                              __AVX512FP16__),                                                                        \
+                HOSTATTN_BITS(__AVX512VBMI2__, __GFNI__, __ARM_FEATURE_ATOMICS, __ARM_FEATURE_FP16_VECTOR_ARITHMETIC, \
+                              __ARM_FEATURE_BF16_VECTOR_ARITHMETIC, __ARM_FEATURE_SVE, __ARM_FEATURE_SVE2),           \
+                HOSTATTN_BITS(HOSTATTN_HAS_AVX2, HOSTATTN_HAS_AVX512, HOSTATTN_HAS_AVX512_BF16, HOSTATTN_HAS_AMX,     \
+                              HOSTATTN_HAS_NEON, HOSTATTN_HAS_NEON_BF16, HOSTATTN_SEPARATE_COMPILATION),              \
+                HOSTATTN_BIT(__FINITE_MATH_ONLY__))
 #elif defined(__AVX512F__)
 #define HOSTATTN_BASELINE baseline_avx512
 #elif defined(__AVX2__)

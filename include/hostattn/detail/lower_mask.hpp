@@ -48,6 +48,13 @@ void user_edit(const void* erased, const Query& query, KeyRange keys, float* sco
   }
 }
 
+// A policy that may be off. Unlike a std::optional of a public type, it shares no function with another baseline.
+template <class Policy>
+struct Maybe {
+  bool used;
+  Policy policy;
+};
+
 inline MaskSpec no_mask() {
   MaskSpec spec{};
   spec.window_left = spec.window_right = kUnbounded;
@@ -117,6 +124,11 @@ struct MaskLowering {
   template <class Policy>
   Status add(const std::optional<Policy>& policy) const {
     return policy ? add(*policy) : Status{};
+  }
+
+  template <class Policy>
+  Status add(const Maybe<Policy>& maybe) const {
+    return maybe.used ? add(maybe.policy) : Status{};
   }
 
   template <class First, class Second>

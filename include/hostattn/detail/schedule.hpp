@@ -195,11 +195,14 @@ inline void write_schedule(const Problem& problem, void* memory, Schedule& sched
     writer.add_sequence(b, sequence);
   }
   // Among equals, the order of memory.
-  std::sort(schedule.stripes, schedule.stripes + schedule.stripe_count, [](const Stripe& a, const Stripe& b) {
+  const auto runs_before = [](const Stripe& a, const Stripe& b) {
     if (a.cost != b.cost) return a.cost > b.cost;
     if (a.sequence != b.sequence) return a.sequence < b.sequence;
     return a.first_row != b.first_row ? a.first_row < b.first_row : a.split < b.split;
-  });
+  };
+  // Every function of a heap sort has the comparison in its name, and so the baseline. Some of std::sort's do not.
+  std::make_heap(schedule.stripes, schedule.stripes + schedule.stripe_count, runs_before);
+  std::sort_heap(schedule.stripes, schedule.stripes + schedule.stripe_count, runs_before);
 }
 
 }  // namespace HOSTATTN_BASELINE

@@ -10,7 +10,6 @@
 #include <hostattn/self_attention/shapes.hpp>
 
 #include <cstdint>
-#include <optional>
 
 namespace hostattn::detail::op {
 inline namespace HOSTATTN_BASELINE {
@@ -34,8 +33,7 @@ inline OutputView view_of(const Tensor& tensor, const Dims& dims, std::int64_t l
   return view;
 }
 
-using OperatorMask =
-    mask::Both<std::optional<mask::Causal>, mask::Both<std::optional<NormMask>, std::optional<mask::Additive>>>;
+using OperatorMask = mask::Both<Maybe<mask::Causal>, mask::Both<Maybe<NormMask>, Maybe<mask::Additive>>>;
 
 // A call's cache lists point into the Lowering that made it.
 class Lowering {
@@ -106,10 +104,10 @@ class Lowering {
     const MaskType type = request_.param.maskType;
     const Tensor& tensor = request_.in.mask;
     const auto view = [&] { return view_of(tensor, *mask_dims(request_.mode, tensor, batch())); };
-    OperatorMask all;
-    if (type == MaskType::MASK_TYPE_NORM_COMPRESS || request_.param.isTriuMask == 1) all.first = mask::Causal{};
-    if (type == MaskType::MASK_TYPE_NORM) all.second.first = NormMask{view()};
-    if (type == MaskType::MASK_TYPE_ALIBI) all.second.second = mask::Additive{view()};
+    OperatorMask all{};
+    all.first.used = type == MaskType::MASK_TYPE_NORM_COMPRESS || request_.param.isTriuMask == 1;
+    if (type == MaskType::MASK_TYPE_NORM) all.second.first = {true, {view()}};
+    if (type == MaskType::MASK_TYPE_ALIBI) all.second.second = {true, {view()}};
     return all;
   }
 

@@ -2,6 +2,8 @@
 // value of each enum is its default. docs/operator.md says which combinations are allowed.
 #pragma once
 
+#include <hostattn/detail/config.hpp>
+
 #include <cstdint>
 
 namespace hostattn {
@@ -38,6 +40,8 @@ enum class KernelType : std::int32_t {
 enum class Platform : std::int32_t { HOST, ATLAS_A2, ATLAS_A3, ATLAS_INFERENCE };
 
 struct SelfAttentionParam {
+  HOSTATTN_INLINE SelfAttentionParam() = default;
+
   std::int32_t headNum = 0;
   std::int32_t kvHeadNum = 0;  ///< A divisor of headNum; 0 means headNum.
   float qScale = 1;

@@ -106,7 +106,7 @@ class Tensor {
 /// One tensor for the batch, or a list of one per sequence. It keeps its own copy of a list, but not of the data.
 class CacheTensors {
  public:
-  HOSTATTN_INLINE CacheTensors() = default;
+  HOSTATTN_INLINE_SPECIAL_MEMBERS(CacheTensors);
   HOSTATTN_INLINE CacheTensors(const Tensor& tensor) : tensor_(tensor) {}
   HOSTATTN_INLINE CacheTensors(std::vector<Tensor> list) : list_(std::move(list)), is_list_(true) {}
 
@@ -128,6 +128,8 @@ class CacheTensors {
 
 /// Leave absent whatever the mode does not use. docs/operator.md gives the shapes.
 struct SelfAttentionInputs {
+  HOSTATTN_INLINE_SPECIAL_MEMBERS(SelfAttentionInputs);
+
   Tensor query;
   Tensor key;
   Tensor value;
