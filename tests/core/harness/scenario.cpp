@@ -1,0 +1,69 @@
+#include <core/harness/scenario.hpp>
+
+#include <algorithm>
+#include <sstream>
+
+namespace hostattn::test {
+
+mask::KeyRange UserPolicy::keys(const mask::Query& query) {
+  return {query.position - 70 - 9 * query.head, query.kv_len + 1 - query.index % 4};
+}
+
+float UserPolicy::score(float score, const mask::Query& query, std::int64_t key) {
+  if ((key + query.sequence + query.index) % 5 == 0) return -kInfinity;
+  return std::max(score, -2.0F) / 2 + static_cast<float>((key + query.head) % 3) / 4;
+}
+
+Scenario mixed_batch() {
+  Scenario scenario;
+  scenario.sequences = {{150, 150}, {1, 2100}, {0, 10}, {14, 3200}};
+  scenario.heads = 4;
+  scenario.kv_heads = 2;
+  scenario.head_size = 16;
+  scenario.k.holder = scenario.v.holder = Holder::paged;
+  scenario.rules.causal = true;
+  return scenario;
+}
+
+std::string describe(const Scenario& scenario) {
+  std::ostringstream text;
+  const auto add = [&text](const char* name, auto value, auto usual) {
+    if (value != usual) text << ", " << name << ' ' << value;
+  };
+  for (const SequenceShape& sequence : scenario.sequences) text << sequence.q_len << 'x' << sequence.kv_len << ' ';
+  text << scenario.heads << " heads over " << scenario.kv_heads << ", sizes " << scenario.head_size << " and "
+       << value_size_of(scenario) << ", q " << scenario.q << ", k " << scenario.k << ", v " << scenario.v << ", out "
+       << scenario.out << std::boolalpha;
+  const Rules& rules = scenario.rules;
+  add("padding", scenario.padding, 0);
+  add("shared", scenario.shared_tokens, 0);
+  add("alias", scenario.v_aliases_k, false);
+  add("scale", rules.scale.value_or(0), 0);
+  add("top left", rules.top_left, false);
+  add("causal", rules.causal, false);
+  add("left", rules.window_left, -1);
+  add("right", rules.window_right, -1);
+  add("chunk", rules.chunk, 0);
+  add("softcap", rules.softcap, 0);
+  add("slopes", !rules.slopes.empty(), false);
+  add("sinks", !rules.sinks.empty(), false);
+  add("user policy", scenario.user_policy, false);
+  add("high precision", scenario.high_precision, false);
+  add("reproducible", scenario.reproducible, false);
+  for (const auto& tensor : {scenario.additive, scenario.boolean}) {
+    if (tensor) text << ", mask " << StoreKind{tensor->storage.dtype, tensor->storage.layout};
+  }
+  return text.str();
+}
+
+bool may_round_weights(const Scenario& scenario) {
+  return scenario.q.dtype == DType::bf16 && scenario.k.dtype == DType::bf16 && scenario.v.dtype == DType::bf16 &&
+         !scenario.high_precision;
+}
+
+double error_bound(const Scenario& scenario) {
+  if (scenario.out.dtype == DType::bf16 || may_round_weights(scenario)) return kBf16Bound;
+  return scenario.out.dtype == DType::f16 ? kF16Bound : kF32Bound;
+}
+
+}  // namespace hostattn::test

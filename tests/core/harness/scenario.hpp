@@ -1,0 +1,77 @@
+// One attention call, described in plain values. A Trial builds and judges it.
+#pragma once
+
+#include <core/harness/store.hpp>
+#include <hostattn/mask.hpp>
+#include <support/reference.hpp>
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hostattn::test {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+struct SequenceShape {
+  std::int32_t q_len;
+  std::int32_t kv_len;
+};
+
+struct MaskTensor {
+  Values values;  ///< Of [sequence, head, query, key].
+  Storage storage{};
+  std::array<bool, 3> broadcast{};  ///< Over the sequences, the heads and the queries.
+};
+
+/// A user's policy that depends on every field of a query. Its hook would revive a hidden key if it were given one.
+struct UserPolicy {
+  [[nodiscard]] static mask::KeyRange keys(const mask::Query& query);
+  [[nodiscard]] static float score(float score, const mask::Query& query, std::int64_t key);
+};
+
+struct Scenario {
+  std::vector<SequenceShape> sequences;
+  std::int64_t heads = 1;
+  std::int64_t kv_heads = 1;
+  std::int64_t head_size = 64;
+  std::optional<std::int64_t> value_size;  ///< The head size if absent.
+  std::int64_t padding = 0;
+  std::int64_t shared_tokens = 0;  ///< Every sequence begins with this many of the first one's keys and values.
+  bool v_aliases_k = false;        ///< The values are the first channels of the keys.
+
+  StoreKind q, k, v, out;
+  Values q_values = normal(1);
+  Values k_values = normal(2);
+  Values v_values = normal(3);
+
+  Rules rules;  ///< Without `bias` and `hook`, which follow from the next three.
+  std::optional<MaskTensor> additive;
+  std::optional<MaskTensor> boolean;
+  bool user_policy = false;
+
+  bool lse = true;
+  bool high_precision = false;
+  bool reproducible = false;
+
+  void set_types(DType dtype) { q.dtype = k.dtype = v.dtype = out.dtype = dtype; }
+};
+
+inline std::int64_t value_size_of(const Scenario& scenario) { return scenario.value_size.value_or(scenario.head_size); }
+
+/// Every kind of task: prefill blocks, a chunk and a decode step that both split their keys, and padding.
+Scenario mixed_batch();
+
+std::string describe(const Scenario& scenario);
+
+/// Whether the softmax weights may be rounded to bf16.
+bool may_round_weights(const Scenario& scenario);
+
+/// The relative L2 error that the library allows itself in the output.
+double error_bound(const Scenario& scenario);
+
+}  // namespace hostattn::test

@@ -1,0 +1,265 @@
+#include <core/harness/trial.hpp>
+#include <hostattn/attention.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <sstream>
+#include <utility>
+
+namespace hostattn::test {
+namespace {
+
+constexpr double kLseBound = 1e-5;  // absolute up to 1, and relative from there
+
+std::vector<std::int32_t> lengths_of(const Scenario& scenario, std::int32_t SequenceShape::*length) {
+  std::vector<std::int32_t> lengths;
+  lengths.reserve(scenario.sequences.size());
+  for (const SequenceShape& sequence : scenario.sequences) lengths.push_back(sequence.*length);
+  return lengths;
+}
+
+std::int64_t position_of(const Rules& rules, const SequenceShape& sequence, std::int64_t query) {
+  return rules.top_left ? query : query + sequence.kv_len - sequence.q_len;
+}
+
+// For each key, whether it is within the reach of any query.
+std::vector<bool> keys_in_reach(const Rules& rules, const SequenceShape& sequence) {
+  std::vector<bool> reached(static_cast<std::size_t>(sequence.kv_len));
+  for (std::int64_t key = 0; key < sequence.kv_len; ++key) {
+    std::int64_t query = 0;
+    while (query < sequence.q_len && !in_reach(rules, position_of(rules, sequence, query), key)) ++query;
+    reached[static_cast<std::size_t>(key)] = query < sequence.q_len;
+  }
+  return reached;
+}
+
+float entry_of(const Tensor& mask_tensor, const At& at) {
+  const Extents& shape = mask_tensor.view().shape;
+  return mask_tensor.get({at.batch % shape[0], at.head % shape[1], at.token % shape[2], at.channel});
+}
+
+// The same cache, narrowed to its first channels.
+Cache first_channels(Store& store, std::vector<OutputView>& entries, std::int64_t channels) {
+  detail::CacheLayout layout = detail_layout(store.cache());
+  layout.view.shape[kChannelAxis] = channels;
+  if (layout.kind != detail::CacheKind::list) return Cache(layout);
+  entries = store.entries();
+  for (OutputView& entry : entries) entry.shape[kChannelAxis] = channels;
+  return list(entries);
+}
+
+template <class Policy>
+std::optional<Policy> when(bool wanted, const Policy& policy) {
+  return wanted ? std::optional<Policy>(policy) : std::nullopt;
+}
+
+bool lse_agrees(double actual, double expected) {
+  if (std::isnan(expected)) return std::isnan(actual);
+  if (std::isinf(expected)) return actual == expected;
+  return std::abs(actual - expected) <= kLseBound * std::max(1.0, std::abs(expected));
+}
+
+}  // namespace
+
+Trial::Trial(Scenario scenario)
+    : scenario_(std::move(scenario)),
+      q_lens_(lengths_of(scenario_, &SequenceShape::q_len)),
+      kv_lens_(lengths_of(scenario_, &SequenceShape::kv_len)),
+      q_(scenario_.q, {q_lens_, scenario_.heads, scenario_.head_size, scenario_.padding}),
+      k_(scenario_.k, {kv_lens_, scenario_.kv_heads, scenario_.head_size, scenario_.padding, scenario_.shared_tokens}),
+      v_(scenario_.v,
+         {kv_lens_, scenario_.kv_heads, value_size_of(scenario_), scenario_.padding, scenario_.shared_tokens}),
+      out_(scenario_.out, {q_lens_, scenario_.heads, value_size_of(scenario_), scenario_.padding}) {
+  fill_inputs();
+  call_.q = q_.tensor().view();
+  call_.k = k_.cache();
+  call_.v = scenario_.v_aliases_k ? first_channels(k_, v_.entries(), value_size_of(scenario_)) : Cache(v_.cache());
+  call_.out = out_.tensor().view();
+  call_.mask = policies();
+
+  Options& options = call_.options;
+  options.q_lens = q_lens_;
+  options.kv_lens = kv_lens_;
+  if (scenario_.rules.scale) options.scale = static_cast<float>(*scenario_.rules.scale);
+  options.alignment = scenario_.rules.top_left ? Alignment::top_left : Alignment::bottom_right;
+  options.high_precision = scenario_.high_precision;
+  options.reproducible = scenario_.reproducible;
+
+  const Extents& shape = call_.out.shape;
+  const auto rows = static_cast<std::size_t>(scenario_.lse ? shape[0] * shape[1] * shape[2] : 0);
+  lse_ = Buffer(rows * sizeof(float), scenario_.out.guard);
+  options.lse = {reinterpret_cast<float*>(lse_.data()), rows};
+}
+
+void Trial::fill_inputs() {
+  std::vector<std::vector<bool>> reached;
+  reached.reserve(scenario_.sequences.size());
+  for (const SequenceShape& sequence : scenario_.sequences) reached.push_back(keys_in_reach(scenario_.rules, sequence));
+  const auto cached = [&](const Values& values) {
+    return [&](const At& at) {
+      if (at.token < scenario_.shared_tokens) return values({0, at.head, at.token, at.channel});
+      return reached[static_cast<std::size_t>(at.batch)][static_cast<std::size_t>(at.token)] ? values(at) : kNan;
+    };
+  };
+  q_.fill(scenario_.q_values);
+  k_.fill(cached(scenario_.k_values));
+  if (!scenario_.v_aliases_k) v_.fill(cached(scenario_.v_values));
+  if (scenario_.additive) additive_ = make_mask(*scenario_.additive);
+  if (scenario_.boolean) boolean_ = make_mask(*scenario_.boolean);
+}
+
+Tensor Trial::make_mask(const MaskTensor& description) const {
+  const std::int64_t queries = *std::max_element(q_lens_.begin(), q_lens_.end());
+  const std::int64_t keys = *std::max_element(kv_lens_.begin(), kv_lens_.end());
+  Extents shape{static_cast<std::int64_t>(q_lens_.size()), scenario_.heads, queries + scenario_.padding,
+                keys + scenario_.padding};
+  if (description.storage.layout == Layout::nz) shape[3] = (shape[3] + kNzBlock - 1) / kNzBlock * kNzBlock;
+  for (std::size_t axis = 0; axis < 3; ++axis) shape[axis] = description.broadcast[axis] ? 1 : shape[axis];
+
+  Tensor tensor(shape, description.storage, scenario_.k.guard);
+  const float padding = description.storage.dtype == DType::boolean ? 1 : kNan;
+  tensor.fill([&](const At& at) {
+    const SequenceShape& own = scenario_.sequences[static_cast<std::size_t>(at.batch)];
+    const bool in_query = description.broadcast[2] || at.token < (description.broadcast[0] ? queries : own.q_len);
+    return in_query && at.channel < (description.broadcast[0] ? keys : own.kv_len) ? description.values(at) : padding;
+  });
+  return tensor;
+}
+
+AnyMask Trial::policies() const {
+  const Rules& rules = scenario_.rules;
+  return mask::compose(
+      when(scenario_.additive.has_value(), mask::Additive{additive_.view()}), when(scenario_.user_policy, UserPolicy{}),
+      when(rules.causal, mask::Causal{}),
+      when(rules.window_left >= 0 || rules.window_right >= 0, mask::Window{rules.window_left, rules.window_right}),
+      when(rules.chunk > 0, mask::Chunked{rules.chunk}), when(!rules.slopes.empty(), mask::Alibi{rules.slopes}),
+      when(rules.softcap != 0, mask::Softcap{static_cast<float>(rules.softcap)}),
+      when(!rules.sinks.empty(), mask::Sinks{rules.sinks}),
+      when(scenario_.boolean.has_value(), mask::Boolean{boolean_.view()}));
+}
+
+Status Trial::run() {
+  poison_outputs();
+  return attention(call_);
+}
+
+void Trial::poison_outputs() const {
+  out_.tensor().buffer().poison();
+  lse_.poison();
+}
+
+bool Trial::outputs_untouched() const { return out_.tensor().buffer().untouched() && lse_.untouched(); }
+
+void Trial::give_workspace(int workers) {
+  workspace_ = Buffer(workspace_size(call_, workers).value);
+  call_.options.workspace = {workspace_.data(), workspace_.size()};
+}
+
+float Trial::lse(std::int64_t sequence, std::int64_t head, std::int64_t query) const {
+  const OutputView& view = out_.tensor().view();
+  const std::int64_t tokens = view.shape[kTokenAxis];
+  const std::int64_t first = view.packed ? std::accumulate(q_lens_.begin(), q_lens_.begin() + sequence, 0)
+                                         : sequence * scenario_.heads * tokens;
+  return reinterpret_cast<const float*>(lse_.data())[first + head * tokens + query];
+}
+
+std::vector<std::uint32_t> Trial::row_bits(std::int64_t sequence, std::int64_t query) const {
+  std::vector<std::uint32_t> all;
+  const auto add = [&all](float value) { std::memcpy(&all.emplace_back(), &value, sizeof value); };
+  for_each_place({1, scenario_.heads, 1, value_size_of(scenario_)}, [&](const At& at) {
+    add(out({sequence, at.head, query, at.channel}));
+    if (scenario_.lse && at.channel == 0) add(lse(sequence, at.head, query));
+  });
+  return all;
+}
+
+std::vector<std::uint32_t> Trial::sequence_bits(std::int64_t sequence) const {
+  std::vector<std::uint32_t> all;
+  for (std::int64_t query = 0; query < q_lens_[static_cast<std::size_t>(sequence)]; ++query) {
+    const std::vector<std::uint32_t> row = row_bits(sequence, query);
+    all.insert(all.end(), row.begin(), row.end());
+  }
+  return all;
+}
+
+std::vector<std::uint32_t> Trial::bits() const {
+  std::vector<std::uint32_t> all;
+  for (std::size_t sequence = 0; sequence < q_lens_.size(); ++sequence) {
+    const std::vector<std::uint32_t> own = sequence_bits(static_cast<std::int64_t>(sequence));
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
+}
+
+Expected Trial::expected_of(std::int64_t sequence) const {
+  const SequenceShape& shape = scenario_.sequences[static_cast<std::size_t>(sequence)];
+  Rules rules = scenario_.rules;
+  rules.bias = [&](std::int64_t head, std::int64_t query, std::int64_t key) {
+    if (scenario_.boolean && entry_of(boolean_, {sequence, head, query, key}) == 0) return -kInfinity;
+    const mask::KeyRange range =
+        UserPolicy::keys({sequence, head, query, position_of(rules, shape, query), shape.kv_len});
+    if (scenario_.user_policy && (key < range.begin || key >= range.end)) return -kInfinity;
+    return scenario_.additive ? entry_of(additive_, {sequence, head, query, key}) : 0;
+  };
+  if (scenario_.user_policy) {
+    rules.hook = [&](double score, std::int64_t head, std::int64_t query, std::int64_t key) {
+      const mask::Query row{sequence, head, query, position_of(rules, shape, query), shape.kv_len};
+      return UserPolicy::score(static_cast<float>(score), row, key);
+    };
+  }
+
+  const Dense keys = k_.dense(sequence);
+  Dense values = scenario_.v_aliases_k ? Dense(keys.heads, keys.tokens, value_size_of(scenario_)) : v_.dense(sequence);
+  if (scenario_.v_aliases_k) {
+    for_each_place({1, values.heads, values.tokens, values.channels},
+                   [&](const At& at) { values(at.head, at.token, at.channel) = keys(at.head, at.token, at.channel); });
+  }
+  return reference_attention(q_.dense(sequence), keys, values, rules);
+}
+
+std::string Trial::fault() {
+  RelativeError error;
+  std::ostringstream text;
+  for (std::size_t index = 0; index < q_lens_.size(); ++index) {
+    const auto sequence = static_cast<std::int64_t>(index);
+    if (expected_.size() == index) expected_.push_back(expected_of(sequence));
+    const Expected& expected = expected_[index];
+    const Dense actual = out_.dense(sequence);
+    for (std::size_t i = 0; i < actual.values.size(); ++i) error.add(actual.values[i], expected.out.values[i]);
+
+    for_each_place({1, actual.heads, scenario_.lse ? actual.tokens : 0, 1}, [&](const At& at) {
+      const float found = lse(sequence, at.head, at.token);
+      if (lse_agrees(found, expected.lse(at.head, at.token, 0)) || text.tellp() > 0) return;
+      text << "LSE [" << sequence << ", " << at.head << ", " << at.token << "] is " << found << ", not "
+           << expected.lse(at.head, at.token, 0) << ". ";
+    });
+  }
+  if (error.value() > error_bound(scenario_)) text << "The relative error is " << error.value() << ". ";
+  return text.str() + padding_fault();
+}
+
+std::string Trial::padding_fault() const {
+  const Tensor& written = out_.tensor();
+  const OutputView& view = written.view();
+  std::string fault;
+  for_each_place(view.packed ? Extents{} : view.shape, [&](const At& at) {
+    if (at.token < q_lens_[static_cast<std::size_t>(at.batch)]) return;
+    if (written.get(at) != 0) fault = "A padded row is not zero. ";
+    if (scenario_.lse && lse(at.batch, at.head, at.token) != -kInfinity) fault = "A padded row's LSE is not -inf. ";
+  });
+
+  if (scenario_.out.layout == Layout::padded || scenario_.out.layout == Layout::scattered) {
+    const Tensor copy(view.shape, {view.dtype, scenario_.out.layout});
+    std::memcpy(copy.buffer().data(), written.buffer().data(), copy.buffer().size());
+    copy.fill(constant(0));
+    const unsigned char* bytes = copy.buffer().data();
+    const auto gaps = std::count(bytes, bytes + copy.buffer().size(), kPoison);
+    const auto elements = std::accumulate(view.shape.begin(), view.shape.end(), size_of(view.dtype), std::multiplies());
+    if (gaps + elements != static_cast<std::int64_t>(copy.buffer().size())) fault += "A gap was written. ";
+  }
+  return fault;
+}
+
+}  // namespace hostattn::test

@@ -1,0 +1,70 @@
+// A scenario built in guarded memory: the call to make, and a verdict on what it wrote.
+#pragma once
+
+#include <core/harness/scenario.hpp>
+#include <hostattn/call.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hostattn::test {
+
+/// Every policy, each chosen at run time.
+using AnyMask = decltype(mask::compose(
+    std::optional<mask::Additive>(), std::optional<UserPolicy>(), std::optional<mask::Causal>(),
+    std::optional<mask::Window>(), std::optional<mask::Chunked>(), std::optional<mask::Alibi>(),
+    std::optional<mask::Softcap>(), std::optional<mask::Sinks>(), std::optional<mask::Boolean>()));
+
+/// Keys and values that lie outside every row's reach are NaN, like all padding.
+class Trial {
+ public:
+  explicit Trial(Scenario scenario);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial() = default;
+
+  /// A test may change it before it runs.
+  [[nodiscard]] Call<AnyMask>& call() { return call_; }
+  [[nodiscard]] const Scenario& scenario() const { return scenario_; }
+  [[nodiscard]] Store& keys() { return k_; }
+
+  /// Poisons the outputs and calls `attention`.
+  Status run();
+  void poison_outputs() const;
+
+  /// Gives the call a guarded workspace of exactly the size that the library asks for.
+  void give_workspace(int workers);
+
+  [[nodiscard]] float out(const At& at) const { return out_.get(at); }
+  [[nodiscard]] float lse(std::int64_t sequence, std::int64_t head, std::int64_t query) const;
+
+  /// The bits of one row of the output, and of its LSE, for each head in turn.
+  [[nodiscard]] std::vector<std::uint32_t> row_bits(std::int64_t sequence, std::int64_t query) const;
+  [[nodiscard]] std::vector<std::uint32_t> sequence_bits(std::int64_t sequence) const;
+  [[nodiscard]] std::vector<std::uint32_t> bits() const;
+
+  [[nodiscard]] bool outputs_untouched() const;
+
+  /// How the outputs break the contract, or nothing: their error, their padded rows, and the gaps between rows.
+  [[nodiscard]] std::string fault();
+
+ private:
+  void fill_inputs();
+  [[nodiscard]] Tensor make_mask(const MaskTensor& description) const;
+  [[nodiscard]] AnyMask policies() const;
+  [[nodiscard]] Expected expected_of(std::int64_t sequence) const;
+  [[nodiscard]] std::string padding_fault() const;
+
+  Scenario scenario_;
+  std::vector<std::int32_t> q_lens_;
+  std::vector<std::int32_t> kv_lens_;
+  Store q_, k_, v_, out_;
+  Tensor additive_, boolean_;
+  Buffer lse_, workspace_;
+  Call<AnyMask> call_{};
+  std::vector<Expected> expected_;  // computed when first needed
+};
+
+}  // namespace hostattn::test

@@ -1,0 +1,56 @@
+// The choice of back end, and HOSTATTN_ISA. The library reads it once, so each case runs in a new process.
+#include <core/harness/back_end.hpp>
+#include <hostattn/isa.hpp>
+
+#include <cstdlib>
+#include <iostream>
+
+namespace hostattn::test {
+namespace {
+
+// Prints the best back end and the outcome of a call.
+[[noreturn]] void report_under(const char* cap, Isa wanted = Isa::automatic) {
+  setenv("HOSTATTN_ISA", cap, 1);
+  Scenario scenario;
+  scenario.sequences = {{1, 1}};
+  Trial trial(scenario);
+  trial.call().options.isa = wanted;
+  const Status status = trial.run();
+  std::cerr << "best " << isa_name() << ", " << (status.ok() ? "ran " : status.message());
+  if (status.ok()) std::cerr << isa_name(kernel_of(trial.call(), 0).isa);
+  std::cerr << (trial.outputs_untouched() ? ", untouched" : ", written");
+  std::_Exit(0);
+}
+
+class IsaVariable : public testing::Test {
+  void SetUp() override { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+};
+
+TEST_F(IsaVariable, CapsTheBackEnd) {
+  EXPECT_EXIT(report_under("portable"), testing::ExitedWithCode(0), "best portable, ran portable, written");
+}
+
+TEST_F(IsaVariable, RulesOutWhatLiesAboveIt) {
+  EXPECT_EXIT(report_under("portable", Isa::avx2), testing::ExitedWithCode(0), "isa is avx2.*portable, untouched");
+}
+
+TEST_F(IsaVariable, UnknownNameFailsEveryCall) {
+  EXPECT_EXIT(report_under("avx3"), testing::ExitedWithCode(0), "HOSTATTN_ISA is .avx3.*untouched");
+}
+
+TEST(IsaChoice, AutomaticTakesTheBestAvailable) {
+  static_cast<void>(request_amx());
+  Isa best = Isa::portable;
+  for (const Target& target : targets()) best = isa_available(target.isa) ? target.isa : best;
+  EXPECT_EQ(best_isa(), best);
+
+  Scenario scenario;
+  scenario.sequences = {{64, 1}};
+  scenario.set_types(DType::bf16);
+  Trial trial(scenario);
+  EXPECT_EQ(kernel_of(trial.call(), 0).isa, best);
+  std::cout << "The best back end is " << isa_name() << ".\n";
+}
+
+}  // namespace
+}  // namespace hostattn::test

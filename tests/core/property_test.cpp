@@ -1,0 +1,154 @@
+// Seeded random combinations of everything a call can be, against the float64 reference.
+// --gtest_random_seed=N draws another series.
+#include <core/harness/back_end.hpp>
+#include <core/harness/executors.hpp>
+
+#include <algorithm>
+#include <initializer_list>
+#include <random>
+
+namespace hostattn::test {
+namespace {
+
+// The standard fixes the engine's numbers but not its distributions', so these draws are the same everywhere.
+class Dice {
+ public:
+  explicit Dice(int seed) : engine_(static_cast<std::uint32_t>(seed)) {}
+
+  int between(int low, int high) { return low + static_cast<int>(engine_() % static_cast<unsigned>(high - low + 1)); }
+  bool one_in(int count) { return between(1, count) == 1; }
+
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, static_cast<int>(choices.size()) - 1)];
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+struct Limits {
+  int queries;
+  int keys;
+  int channels;
+};
+
+DType draw_float_type(Dice& dice) { return dice.pick({DType::f32, DType::f32, DType::f16, DType::bf16}); }
+
+StoreKind draw_kind(Dice& dice, std::int64_t channels) {
+  StoreKind kind;
+  kind.dtype = draw_float_type(dice);
+  kind.layout = dice.pick({Layout::bnsd, Layout::bsnd, Layout::padded, Layout::scattered});
+  if (channels % kNzBlock == 0 && dice.one_in(4)) kind.layout = Layout::nz;
+  kind.guard = dice.pick({Guard::after, Guard::after, Guard::before});
+  return kind;
+}
+
+StoreKind draw_cache(Dice& dice, std::int64_t channels, bool may_quantise) {
+  StoreKind kind = draw_kind(dice, channels);
+  kind.holder = dice.pick({Holder::tensor, Holder::list, Holder::paged});
+  kind.page_size = dice.pick({1, 5, 16, 16, 32, 100, 256});
+  if (kind.holder == Holder::tensor && dice.one_in(4)) kind.layout = Layout::packed;
+  if (may_quantise && channels % q8_0::kChannels == 0 && kind.layout != Layout::nz && dice.one_in(3)) {
+    kind.dtype = DType::q8_0;
+  }
+  return kind;
+}
+
+void draw_shapes(Dice& dice, const Limits& limits, Scenario& scenario) {
+  const auto channels = [&] {
+    const int multiple = dice.pick({1, 8, 16, 32, 32});
+    return multiple * dice.between(multiple == 1 ? 3 : 1, limits.channels / multiple);
+  };
+  scenario.kv_heads = dice.pick({1, 1, 2, 3});
+  scenario.heads = scenario.kv_heads * dice.pick({1, 1, 2, 3, 4, 7});
+  scenario.head_size = channels();
+  if (dice.one_in(3)) scenario.value_size = channels();
+  scenario.padding = dice.pick({0, 0, 1, 19});
+  const int most_queries = std::max(4, limits.queries / static_cast<int>(scenario.heads));
+  for (int count = dice.between(1, 3); count > 0; --count) {
+    const int q_len = dice.pick({1, dice.between(0, 4), dice.between(1, most_queries), most_queries});
+    const int kv_len = dice.pick({q_len, dice.between(0, 20), dice.between(1, limits.keys), limits.keys - q_len});
+    scenario.sequences.push_back({q_len, kv_len});
+  }
+}
+
+void draw_storage(Dice& dice, Scenario& scenario) {
+  const bool all_bf16 = may_round_weights(scenario) || dice.one_in(8);
+  const std::int64_t value_size = value_size_of(scenario);
+  scenario.v_aliases_k = value_size <= scenario.head_size && value_size % q8_0::kChannels == 0 && dice.one_in(5);
+  scenario.q = draw_kind(dice, scenario.head_size);
+  scenario.out = draw_kind(dice, value_size);
+  if (dice.one_in(3)) scenario.q.layout = scenario.out.layout = Layout::packed;
+  scenario.k = draw_cache(dice, scenario.head_size, !all_bf16);
+  scenario.v = scenario.v_aliases_k ? scenario.k : draw_cache(dice, value_size, !all_bf16);
+  if (all_bf16) scenario.q.dtype = scenario.k.dtype = scenario.v.dtype = DType::bf16;
+  scenario.shared_tokens = dice.pick({0, 0, 16, 40});
+}
+
+MaskTensor draw_mask(Dice& dice, DType dtype) {
+  const Values noise = normal(static_cast<std::uint64_t>(dice.between(0, 1000)));
+  const float hide_below = dice.pick({-9.0F, -1.0F, 0.5F});
+  const int block = dice.pick({1, 20, 128});
+  const bool shifts = dice.one_in(2);
+  const auto values = [=](const At& at) -> float {
+    const bool hidden = noise({at.batch, at.head, at.token / block, -1 - at.channel / block}) < hide_below;
+    if (dtype == DType::boolean) return hidden ? 0 : static_cast<float>(1 + at.channel % 255);
+    if (hidden) return -kInfinity;
+    return shifts ? noise(at) : 0;
+  };
+  const Layout layout = dice.pick({Layout::bnsd, Layout::bsnd, Layout::nz, Layout::padded, Layout::scattered});
+  return {values, {dtype, layout}, {dice.one_in(2), dice.one_in(2), dice.one_in(4)}};
+}
+
+void draw_policies(Dice& dice, const Limits& limits, Scenario& scenario) {
+  Rules& rules = scenario.rules;
+  const auto per_head = [&](float low, float step) {
+    std::vector<float> values(static_cast<std::size_t>(scenario.heads));
+    for (float& value : values) value = low + step * static_cast<float>(dice.between(0, 100));
+    return values;
+  };
+  rules.top_left = dice.one_in(4);
+  rules.causal = dice.one_in(2);
+  if (dice.one_in(4)) rules.scale = dice.pick({0.0, 0.0625, -0.125});
+  if (dice.one_in(4)) rules.window_left = dice.between(0, limits.keys);
+  if (dice.one_in(6)) rules.window_right = dice.between(0, 40);
+  if (dice.one_in(7)) rules.chunk = dice.between(1, limits.keys);
+  if (dice.one_in(4)) rules.softcap = dice.pick({0.5, 5.0, 50.0});
+  if (dice.one_in(4)) rules.slopes = per_head(0, 0.1F / static_cast<float>(limits.keys));
+  if (dice.one_in(4)) rules.sinks = per_head(-3, 0.08F);
+  if (dice.one_in(4)) scenario.additive = draw_mask(dice, draw_float_type(dice));
+  if (dice.one_in(4)) scenario.boolean = draw_mask(dice, DType::boolean);
+  scenario.user_policy = dice.one_in(6);
+}
+
+void check_draws(int count, const Limits& limits) {
+  const int series = GTEST_FLAG_GET(random_seed) * 2 + (BackEnd::GetParam().reproducible ? 1 : 0);
+  for (int draw = 0; draw < count && !BackEnd::HasFailure(); ++draw) {
+    SCOPED_TRACE("draw " + std::to_string(draw));
+    Dice dice(series * 10000 + draw);
+    Scenario scenario = BackEnd::random_data({});
+    draw_shapes(dice, limits, scenario);
+    draw_storage(dice, scenario);
+    draw_policies(dice, limits, scenario);
+    scenario.lse = !dice.one_in(3);
+    scenario.high_precision = dice.one_in(8);
+
+    Trial trial(scenario);
+    Backwards executor(dice.pick({1, 2, 7}));
+    trial.call().options.executor = executor;
+    trial.call().options.isa = BackEnd::GetParam().isa;
+    if (dice.one_in(2)) trial.give_workspace(executor.concurrency());
+    BackEnd::check(trial);
+  }
+}
+
+HOSTATTN_BACK_END_SUITE(Property);
+HOSTATTN_BACK_END_SUITE(LongProperty);
+
+TEST_P(Property, SmallCalls) { check_draws(25, {64, 110, 40}); }
+TEST_P(LongProperty, SeveralTiles) { check_draws(200, {300, 320, 136}); }
+TEST_P(LongProperty, SplitKeys) { check_draws(30, {64, 3500, 32}); }
+
+}  // namespace
+}  // namespace hostattn::test
