@@ -66,12 +66,17 @@ inline bool all_bf16(const Problem& problem) {
          view_of(problem.v, 0).dtype == DType::bf16;
 }
 
+// Rounds to a float's 24 bits by hand, because a cast would follow the caller's rounding mode.
+inline float default_scale(Index head_size) {
+  int exponent = 0;
+  const double fraction = std::frexp(1 / std::sqrt(static_cast<double>(head_size)), &exponent);
+  return static_cast<float>(std::ldexp(std::round(fraction * 0x1p24), exponent - 24));
+}
+
 inline Status check_options(Problem& problem, Depth depth) {
   Options& options = problem.options;
   Geometry& geometry = problem.geometry;
-  if (is_nan(options.scale)) {
-    options.scale = static_cast<float>(1 / std::sqrt(static_cast<double>(geometry.head_size)));
-  }
+  if (is_nan(options.scale)) options.scale = default_scale(geometry.head_size);
   if (!is_finite(options.scale)) return invalid("scale is ", options.scale, "; it must be finite, or NaN for default");
   if (options.alignment != Alignment::bottom_right && options.alignment != Alignment::top_left) {
     return invalid("alignment has the unknown value ", static_cast<int>(options.alignment));
