@@ -50,17 +50,6 @@
 #endif
 #endif
 
-// The members that the compiler would otherwise write as ordinary inline functions, for a public type.
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
-#define HOSTATTN_INLINE_SPECIAL_MEMBERS(Type)             \
-  HOSTATTN_INLINE Type() = default;                       \
-  HOSTATTN_INLINE Type(const Type&) = default;            \
-  HOSTATTN_INLINE Type(Type&&) = default;                 \
-  HOSTATTN_INLINE Type& operator=(const Type&) = default; \
-  HOSTATTN_INLINE Type& operator=(Type&&) = default;      \
-  HOSTATTN_INLINE ~Type() = default
-// NOLINTEND(bugprone-macro-parentheses)
-
 // Returns from the calling function if `expression`, a Status, is a failure.
 #define HOSTATTN_TRY(expression)                                            \
   do {                                                                      \

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <new>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -106,9 +107,25 @@ class Tensor {
 /// One tensor for the batch, or a list of one per sequence. It keeps its own copy of a list, but not of the data.
 class CacheTensors {
  public:
-  HOSTATTN_INLINE_SPECIAL_MEMBERS(CacheTensors);
+  HOSTATTN_INLINE CacheTensors() {}  // NOLINT(modernize-use-equals-default): the union would delete it.
   HOSTATTN_INLINE CacheTensors(const Tensor& tensor) : tensor_(tensor) {}
   HOSTATTN_INLINE CacheTensors(std::vector<Tensor> list) : list_(std::move(list)), is_list_(true) {}
+
+  HOSTATTN_INLINE CacheTensors(const CacheTensors& other) : tensor_(other.tensor_), is_list_(other.is_list_) {
+    if (is_list_) new (&list_) List(other.list_);
+  }
+
+  HOSTATTN_INLINE CacheTensors(CacheTensors&& other) noexcept { take(other); }
+
+  HOSTATTN_INLINE CacheTensors& operator=(CacheTensors other) noexcept {
+    if (is_list_) list_.~List();
+    take(other);
+    return *this;
+  }
+
+  HOSTATTN_INLINE ~CacheTensors() {
+    if (is_list_) list_.~List();
+  }
 
   [[nodiscard]] HOSTATTN_INLINE bool present() const { return is_list_ || tensor_.present(); }
   [[nodiscard]] HOSTATTN_INLINE bool is_list() const { return is_list_; }
@@ -119,8 +136,19 @@ class CacheTensors {
   }
 
  private:
+  using List = std::vector<Tensor>;
+
+  HOSTATTN_INLINE void take(CacheTensors& other) {
+    tensor_ = other.tensor_;
+    is_list_ = other.is_list_;
+    if (is_list_) new (&list_) List(std::move(other.list_));
+  }
+
   Tensor tensor_;
-  std::vector<Tensor> list_;
+  // The linker may take std::vector's code from a unit built for a newer CPU, so none of it runs without a list.
+  union {
+    List list_;
+  };
   bool is_list_ = false;
 };
 
@@ -128,7 +156,12 @@ class CacheTensors {
 
 /// Leave absent whatever the mode does not use. docs/operator.md gives the shapes.
 struct SelfAttentionInputs {
-  HOSTATTN_INLINE_SPECIAL_MEMBERS(SelfAttentionInputs);
+  HOSTATTN_INLINE SelfAttentionInputs() = default;
+  HOSTATTN_INLINE SelfAttentionInputs(const SelfAttentionInputs&) = default;
+  HOSTATTN_INLINE SelfAttentionInputs(SelfAttentionInputs&&) = default;
+  HOSTATTN_INLINE SelfAttentionInputs& operator=(const SelfAttentionInputs&) = default;
+  HOSTATTN_INLINE SelfAttentionInputs& operator=(SelfAttentionInputs&&) = default;
+  HOSTATTN_INLINE ~SelfAttentionInputs() = default;
 
   Tensor query;
   Tensor key;
