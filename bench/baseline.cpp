@@ -21,7 +21,7 @@ void HOSTATTN_BENCH_BASELINE(const BaselineHead& head) {
 
   Matrix storage(Eigen::numext::mini<Eigen::Index>(kBlock, head.queries), head.keys);
   for (Eigen::Index first = 0; first < head.queries; first += kBlock) {
-    const Eigen::Index rows = Eigen::numext::mini<Eigen::Index>(kBlock, head.queries - first);
+    const auto rows = Eigen::numext::mini<Eigen::Index>(kBlock, head.queries - first);
     const Eigen::Index keys = visible(first + rows - 1);
     Eigen::Map<Matrix> scores(storage.data(), rows, keys);
     scores.noalias() = scale * q.middleRows(first, rows) * k.topRows(keys).transpose();
