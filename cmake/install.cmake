@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/hostattn")
 install(DIRECTORY include/hostattn TYPE INCLUDE)
-install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/hostattn")
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/hostattn")
 install(TARGETS hostattn hostattn_kernels hostattn_c EXPORT hostattn-targets)
 install(EXPORT hostattn-targets NAMESPACE hostattn:: DESTINATION "${config_dir}")
 write_basic_package_version_file(hostattn-config-version.cmake COMPATIBILITY SameMajorVersion)

@@ -44,7 +44,7 @@ find_package_from_archive() {
 # It fetches the last commit, not the working tree.
 fetch_content_from_git() {
   consume hostattn -DFROM=git -DURL="file://$PWD" -DCOMMIT="$(git rev-parse HEAD)"
-  [[ -z $(find "$outside/$check" -name 'libhostattn*') ]]
+  [[ -z $(find "$outside/$check" -name 'libhostattn*.a' -o -name libhostattn.so) ]]
 }
 
 add_subdirectory() { consume "kernels;c" -DFROM=subdirectory -DCHECKOUT="$PWD" -DHOSTATTN_WITHOUT="AVX2;NEON"; }

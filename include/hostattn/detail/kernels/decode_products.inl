@@ -57,7 +57,7 @@ struct DecodeProducts {
  private:
   static constexpr Index kParts = Block<T>::kParts;
   static constexpr int kKeys = 4 * kRows <= kDecodeAccumulators ? 4 : 2;
-  static constexpr int kSums = round_up(kRows * kKeys, 4);
+  static constexpr int kSums = round_up(Index{kRows} * kKeys, 4);
   static constexpr Index kWidest = 8 * kRows <= kDecodeAccumulators ? 8 : kKeys;  // in vectors
 
   HOSTATTN_INLINE static void add_products(const std::byte* const* rows, Index offset, Index part, Index count,

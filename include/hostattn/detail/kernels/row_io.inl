@@ -4,7 +4,7 @@
 template <class T>
 HOSTATTN_INLINE Vec load_first(const T* from, Index count) {
   if (count >= kLanes) return load(from);
-  T buffer[sizeof(Vec) / sizeof(T)] = {};
+  T buffer[sizeof(Vec) / sizeof(T)] = {};  // NOLINT(bugprone-sizeof-expression): a vector is no pointer.
   copy_first(buffer, from, count * Index{sizeof(T)});
   return load(buffer);
 }
