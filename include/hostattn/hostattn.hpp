@@ -8,3 +8,4 @@
 #include <hostattn/plan.hpp>
 #include <hostattn/self_attention.hpp>
 #include <hostattn/thread_pool.hpp>
+#include <hostattn/workspace_buffer.hpp>

@@ -13,7 +13,7 @@ hostattn_add_test(hostattn_kernel_tests
   LIBRARIES hostattn_core_harness)
 
 hostattn_add_test(hostattn_call_tests
-  SOURCES float16_test.cpp plan_test.cpp refusals_test.cpp threads_test.cpp
+  SOURCES float16_test.cpp plan_test.cpp refusals_test.cpp threads_test.cpp workspace_buffer_test.cpp
   LIBRARIES hostattn_core_harness Eigen3::Eigen)
 
 # It stands in for glibc's malloc, which a sanitizer has already done.
