@@ -1,0 +1,17 @@
+# An adapter whose library is absent is left out, with a warning. newest/ runs the same tests on later versions.
+hostattn_add_test(adapters_eigen SOURCES eigen_test.cpp LIBRARIES Eigen3::Eigen)
+
+find_package(OpenMP QUIET COMPONENTS CXX)
+if(OpenMP_CXX_FOUND)
+  hostattn_add_test(adapters_openmp SOURCES openmp_test.cpp LIBRARIES OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "This compiler has no OpenMP, so its adapter will not be tested")
+endif()
+
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+if(DLPACK_INCLUDE_DIR)
+  hostattn_add_test(adapters_dlpack SOURCES dlpack_test.cpp)
+  target_include_directories(adapters_dlpack SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+else()
+  message(WARNING "dlpack/dlpack.h (Debian: libdlpack-dev) was not found, so its adapter will not be tested")
+endif()
