@@ -22,14 +22,15 @@ struct Name {
   Name(const char* name, std::int64_t index = -1) : argument(name), entry(index) {}
 };
 
+// Its members stay out of line, which spares each includer from compiling them into every refusal.
 class Message {
  public:
-  void add(const char* text) {
+  HOSTATTN_COLD void add(const char* text) {
     for (; *text != '\0' && length_ + 1 < sizeof text_; ++text) text_[length_++] = *text;
   }
 
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  void add(Number number) {
+  HOSTATTN_COLD void add(Number number) {
     char digits[32];
     if constexpr (std::is_floating_point_v<Number>) {
       static_cast<void>(std::snprintf(digits, sizeof digits, "%g", static_cast<double>(number)));
@@ -41,14 +42,14 @@ class Message {
     add(digits);
   }
 
-  void add(DType dtype) { add(name_of(dtype)); }
+  HOSTATTN_COLD void add(DType dtype) { add(name_of(dtype)); }
 
-  void add(const Name& name) {
+  HOSTATTN_COLD void add(const Name& name) {
     add(name.argument);
     if (name.entry >= 0) add_all("[", name.entry, "]");
   }
 
-  void add(const Extents& extents) {
+  HOSTATTN_COLD void add(const Extents& extents) {
     add_all("[", extents[0], ", ", extents[1], ", ", extents[2], ", ", extents[3], "]");
   }
 
@@ -57,7 +58,7 @@ class Message {
     (add(pieces), ...);
   }
 
-  [[nodiscard]] const char* text() const { return text_; }
+  HOSTATTN_COLD Status status(StatusCode code) const { return {code, text_}; }
 
  private:
   char text_[sizeof(Status)] = {};
@@ -69,7 +70,7 @@ template <class... Pieces>
 HOSTATTN_COLD Status failure(StatusCode code, Pieces... pieces) {
   Message message;
   message.add_all(pieces...);
-  return {code, message.text()};
+  return message.status(code);
 }
 
 template <class... Pieces>

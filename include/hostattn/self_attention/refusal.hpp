@@ -68,7 +68,7 @@ HOSTATTN_COLD Status refuse(int rule, Pieces... pieces) {
   Message message;
   message.add_all("rule ", rule, ": ");
   (say(message, pieces), ...);
-  return {StatusCode::invalid_argument, message.text()};
+  return message.status(StatusCode::invalid_argument);
 }
 
 }  // namespace HOSTATTN_BASELINE
