@@ -7,6 +7,7 @@
 #include <hostattn/options.hpp>
 #include <hostattn/self_attention/life_cycle.hpp>
 #include <hostattn/self_attention/param.hpp>
+#include <hostattn/self_attention/steps.hpp>
 #include <hostattn/self_attention/tensor.hpp>
 #include <hostattn/status.hpp>
 
@@ -33,18 +34,18 @@ class SelfAttention {
   /// Checks every rule, and gives the bytes of workspace that `execute` needs for these lengths on this executor.
   HOSTATTN_INLINE Result<std::size_t> setup(const SelfAttentionInputs& inputs, const Tensor& output,
                                             Executor executor = {}) const {
-    return detail::op::setup({param_, inputs, output}, executor);
+    return detail::op::steps::setup({param_, inputs, output}, executor);
   }
 
   /// Checks every rule and runs in the caller's workspace, without allocating.
   HOSTATTN_INLINE Status execute(const SelfAttentionInputs& inputs, const Tensor& output, Workspace workspace,
                                  Executor executor = {}) const {
-    return detail::op::execute({param_, inputs, output}, workspace, executor);
+    return detail::op::steps::execute({param_, inputs, output}, workspace, executor);
   }
 
   /// All of the steps, in a workspace of its own.
   HOSTATTN_INLINE Status run(const SelfAttentionInputs& inputs, const Tensor& output, Executor executor = {}) const {
-    return detail::op::run({param_, inputs, output}, executor);
+    return detail::op::steps::run({param_, inputs, output}, executor);
   }
 
  private:
