@@ -97,6 +97,15 @@ TEST(Operator, TakesEmptyBatchesAndSequences) {
   }
 }
 
+TEST(Operator, AnEmptyListOfKeysAgreesWithGroupedValues) {
+  Scenario s = bnsd_bypass();
+  s.q_lens = s.kv_lens = {};
+  OperatorCase c(s);
+  c.cache_k.clear();
+  c.k_is_list = true;
+  EXPECT_TRUE(is_right(c));
+}
+
 TEST(Operator, RunsEachPhaseInEachPrecision) {
   for (Scenario s : {bnsd_bypass(), bsnd_write()}) {
     for (const KernelType kernel : {KernelType::KERNELTYPE_DEFAULT, KernelType::KERNELTYPE_HIGH_PRECISION}) {

@@ -33,7 +33,9 @@ inline Status check_tensors(Problem& problem, Depth depth) {
   HOSTATTN_TRY(check_cache("v", problem.v, geometry.batch, depth));
   HOSTATTN_TRY(check_view("out", out, Role::plain, depth));
 
-  const Extents k = view_count(problem.k) != 0 ? view_of(problem.k, 0).shape : q.shape;
+  // An empty list has no shape of its own, so it takes one that agrees with the other tensors.
+  const Index v_heads = (view_count(problem.v) != 0 ? view_of(problem.v, 0) : q).shape[kHeadAxis];
+  const Extents k = view_count(problem.k) != 0 ? view_of(problem.k, 0).shape : Extents{0, v_heads, 0, q.shape[3]};
   const Extents v = view_count(problem.v) != 0 ? view_of(problem.v, 0).shape : Extents{0, k[1], 0, out.shape[3]};
   geometry.heads = q.shape[kHeadAxis];
   geometry.kv_heads = k[kHeadAxis];
