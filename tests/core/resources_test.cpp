@@ -120,6 +120,33 @@ TEST(Resources, AppendAndMergeAllocateNothing) {
   EXPECT_EQ(count, 0);
 }
 
+// With the cache write, and with a list for a cache.
+TEST(Resources, OperatorExecutesWithoutAllocating) {
+  const std::vector<f16> token(16, f16(1.0F));
+  std::vector<f16> k_cache(16);
+  std::vector<f16> v_cache(16);
+  std::vector<f16> out(16);
+  const std::int32_t length = 1;
+  const hostattn::Tensor output(out.data(), {1, 16});
+  SelfAttentionParam param;
+  param.headNum = 1;
+  SelfAttentionInputs in;
+  in.query = in.key = in.value = {token.data(), {1, 16}};
+  in.cacheK = hostattn::Tensor(k_cache.data(), {1, 1, 1, 16});
+  in.cacheV = hostattn::Tensor(v_cache.data(), {1, 1, 1, 16});
+  in.seqLen = in.tokenOffset = {&length, {1}};
+  const Buffer memory(SelfAttention(param).setup(in, output).value);
+  const auto execute = [&] {
+    EXPECT_TRUE(SelfAttention(param).execute(in, output, {memory.data(), memory.size()}).ok());
+  };
+  EXPECT_EQ(allocations_in(execute), 0);
+
+  param.kvcacheCfg = KvCacheCfg::K_BYPASS_V_BYPASS;
+  in.key = in.value = {};
+  in.cacheK = std::vector{in.cacheK.tensors()[0]};
+  EXPECT_EQ(allocations_in(execute), 0);
+}
+
 TEST(Resources, CallFreesItsOwnWorkspace) {
   Trial trial(mixed_batch());
   const long held = allocations - releases;

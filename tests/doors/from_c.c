@@ -13,9 +13,9 @@ static void expect(int holds, const char* what) {
   ++failures;
 }
 
-static hostattn_tensor column(float* data, int64_t tokens) {
+static hostattn_tensor column(void* data, int64_t tokens) {
   const hostattn_tensor tensor = {
-      data, HOSTATTN_F32, HOSTATTN_ND, {1, 1, tokens, 1}, {0, 0, sizeof *data, sizeof *data}};
+      data, HOSTATTN_F32, HOSTATTN_ND, {1, 1, tokens, 1}, {0, 0, sizeof(float), sizeof(float)}};
   return tensor;
 }
 

@@ -342,15 +342,17 @@ void OperatorCase::poison_unused_cache_rows() {
 }
 
 SelfAttentionInputs OperatorCase::inputs() {
-  return {query.tensor(),
-          key.tensor(),
-          value.tensor(),
-          tensors_of(cache_k, k_is_list),
-          tensors_of(cache_v, v_is_list),
-          mask.tensor(),
-          seq_len.tensor(),
-          token_offset.tensor(),
-          layer};
+  SelfAttentionInputs in;
+  in.query = query.tensor();
+  in.key = key.tensor();
+  in.value = value.tensor();
+  in.cacheK = tensors_of(cache_k, k_is_list);
+  in.cacheV = tensors_of(cache_v, v_is_list);
+  in.mask = mask.tensor();
+  in.seqLen = seq_len.tensor();
+  in.tokenOffset = token_offset.tensor();
+  in.layerId = layer;
+  return in;
 }
 
 Outcome OperatorCase::run(const Runner& runner) {
@@ -366,7 +368,8 @@ Outcome OperatorCase::run(const Runner& runner) {
     for (const double right : Oracle(expected).run()) {
       const double found = output.get(index++);
       error.add(found, right);
-      outcome.largest_error = std::max(outcome.largest_error, std::isnan(found) ? kInfinity : std::abs(found - right));
+      outcome.largest_error = std::max(outcome.largest_error, std::abs(found - right));
+      if (std::isnan(found)) outcome.largest_error = kInfinity;
     }
     outcome.relative_error = error.value();
   }

@@ -121,6 +121,33 @@ TEST(Operator, RunsEachPhaseInEachPrecision) {
   }
 }
 
+// It can tell the two apart only on a back end with bf16 instructions.
+TEST(Operator, KernelTypeSelectsTheCoresPrecision) {
+  Scenario s = bsnd_encoder();
+  s.q_lens = {99};
+  for (const bool high : {false, true}) {
+    s.param.kernelType = high ? KernelType::KERNELTYPE_HIGH_PRECISION : KernelType::KERNELTYPE_DEFAULT;
+    OperatorCase c(s);
+    ASSERT_TRUE(is_right(c));
+    const auto view = [](Array& array) {
+      return bsnd(reinterpret_cast<bf16*>(array.bytes.data()), {1, 100, array.dims[2], 32});
+    };
+    Options options;
+    options.q_lens = options.kv_lens = s.q_lens;
+    options.scale = s.param.qScale * s.param.qkScale;
+    options.high_precision = high;
+    Array direct = c.output;
+    ASSERT_TRUE(attention(view(c.query), view(c.key), view(c.value), view(direct), mask::None{}, options).ok());
+    EXPECT_EQ(c.output.bytes, direct.bytes);
+  }
+}
+
+TEST(OperatorMask, IsTriuMaskHidesLaterKeysWhateverTheMaskHolds) {
+  Scenario s = bnsd_bypass();
+  s.param.isTriuMask = 1;
+  EXPECT_TRUE(is_right(s));
+}
+
 TEST(OperatorMask, TakesEveryShapeInBothFormats) {
   for (Scenario s : {bnsd_bypass(), bsnd_write(), bsnd_encoder()}) {
     for (const MaskType type : {MaskType::MASK_TYPE_NORM, MaskType::MASK_TYPE_ALIBI}) {

@@ -58,7 +58,7 @@ Tensor draw_mask(Draws& draw, Extents shape) {
   const bool boolean = draw.one_in(2);
   if (boolean) storage.dtype = DType::boolean;
   const float threshold = draw.pick({-1.0F, 1.0F, -9.0F});
-  const Index first_visible = draw.between(0, 1) * draw.between(0, 130);
+  const Index first_visible = Index{draw.between(0, 1)} * draw.between(0, 130);
   Tensor mask(shape, storage);
   mask.fill([&, values = normal(4)](const At& at) {
     const bool hidden = values(at) < threshold || at.channel < first_visible;
