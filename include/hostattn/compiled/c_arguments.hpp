@@ -99,12 +99,14 @@ inline auto policies_of(const hostattn_args& args) {
   const std::int64_t heads = args.q.shape[kHeadAxis];
   const bool masked = args.mask.data != nullptr;
   const bool boolean = args.mask.dtype == HOSTATTN_BOOL;
-  return mask::compose(only_if(args.causal != 0, mask::Causal{}), mask::Window{args.window_left, args.window_right},
-                       only_if(args.chunk != 0, mask::Chunked{args.chunk}), mask::Softcap{args.softcap},
+  // The largest come first, because compose copies a policy once more for each one before it.
+  return mask::compose(only_if(masked && boolean, mask::Boolean{view_of(args.mask)}),
+                       only_if(masked && !boolean, mask::Additive{view_of(args.mask)}),
                        only_if(args.alibi_slopes != nullptr, mask::Alibi{array_of(args.alibi_slopes, heads)}),
                        only_if(args.sinks != nullptr, mask::Sinks{array_of(args.sinks, heads)}),
-                       only_if(masked && boolean, mask::Boolean{view_of(args.mask)}),
-                       only_if(masked && !boolean, mask::Additive{view_of(args.mask)}));
+                       only_if(args.chunk != 0, mask::Chunked{args.chunk}),
+                       mask::Window{args.window_left, args.window_right}, mask::Softcap{args.softcap},
+                       only_if(args.causal != 0, mask::Causal{}));
 }
 
 using AnyCall = Call<decltype(policies_of(hostattn_args{}))>;
