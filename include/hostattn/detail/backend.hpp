@@ -21,8 +21,9 @@ struct RowState {
 
 // Arrays of floats that these functions take have room for a whole number of 16 channels.
 struct Backend {
-  void (*prefill)(const Task& task);
+  // `decode` does all of a task's KV heads, and the others only the first.
   void (*decode)(const Task& task);
+  void (*prefill)(const Task& task);
   void (*pad)(const Task& task);  // writes the rows past a sequence's length
 
   // Combines the partial results of all of a stripe's splits, in order.

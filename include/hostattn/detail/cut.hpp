@@ -17,10 +17,9 @@ struct SplitRule {
 };
 
 // Prefill splits less: it has more rows of partial results to keep, and to merge.
-inline constexpr SplitRule kDecodeSplits{kMaxSplits, 512};
+inline constexpr SplitRule kDecodeSplits{kMaxSplits, 1024};
 inline constexpr SplitRule kPrefillSplits{16, 1536};
 
-inline constexpr Index kMaxDecodeRows = 24;
 inline constexpr Index kMinBlockRows = 64;
 
 inline Index group_size(const Geometry& geometry) { return geometry.heads / geometry.kv_heads; }

@@ -1,5 +1,8 @@
-// Fetches rows that a kernel will need next, a few at a time, while it computes. Pages, NZ blocks and BSND rows are
-// too scattered for the hardware to foresee.
+// Fetches the rows that a kernel will need next while it computes with the present ones.
+//
+// The order in which a micro-kernel reads is a poor one to fetch in. So rows are joined into the longest runs of bytes
+// that their layout allows, and the runs take turns of 1 KiB, which keeps several of the hardware's own streams going.
+// The fetches are spread evenly over the arithmetic, so that neither memory nor the multipliers stand idle.
 #pragma once
 
 #include <hostattn/detail/arithmetic.hpp>
@@ -7,48 +10,109 @@
 #include <hostattn/detail/rows.hpp>
 
 #include <cstddef>
+#include <cstdint>
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_BASELINE {
 
-// Into the L2 cache: it has more misses in flight than L1, and the tile in use stays in L1.
-HOSTATTN_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
-#if defined(__GNUC__)
-  __builtin_prefetch(address, 0, 2);
-#endif
-}
-
 class Lookahead {
  public:
-  Lookahead(const RowFormat& format, Index channels) {
+  void clear() { next_ = count_ = kept_ = bursts_ = credit_ = rate_ = 0; }
+
+  // Adds the rows of some tokens in some heads.
+  void add(const RowFormat& format, Index channels, const std::byte* first, Repeat tokens, Repeat heads) {
+    if (!has_dense_blocks(format) || tokens.count <= 0) return;
     const bool quantised = format.dtype == DType::q8_0;
-    const Index block_channels = quantised ? q8_0::kChannels : kNzBlock;
-    const Index block_bytes = format.element_stride * (quantised ? 1 : kNzBlock);
-    const Index blocks = divide_up(channels, block_channels);
-    const bool one_run = format.block_stride == block_bytes && block_bytes > 0;
-    stride_ = one_run ? kCacheLine : format.block_stride;
-    touches_ = has_dense_blocks(format) ? (one_run ? divide_up(blocks * block_bytes, kCacheLine) : blocks) : 0;
-  }
-
-  // Spreads `count` rows over `steps` calls of `step`.
-  void aim(const std::byte* const* rows, Index count, Index steps) {
-    next_ = rows;
-    end_ = rows + count;
-    rows_per_step_ = divide_up(count, most(steps, 1));
-  }
-
-  HOSTATTN_INLINE void step() {
-    for (Index i = 0; i < rows_per_step_ && next_ != end_; ++i, ++next_) {
-      for (Index touch = 0; touch < touches_; ++touch) prefetch(*next_ + touch * stride_);
+    const Index blocks = quantised ? channels / q8_0::kChannels : divide_up(channels, kNzBlock);
+    Index bytes = format.element_stride * (quantised ? 1 : kNzBlock);
+    Repeat axes[] = {{blocks, format.block_stride}, tokens, heads};
+    if (!quantised && format.block_stride == bytes) axes[0] = {channels, bytes = format.element_stride};
+    for (int pass = 0; pass < 2; ++pass) {  // an axis that continues a run of bytes joins it
+      for (Repeat& axis : axes) {
+        if (axis.stride != bytes) continue;
+        bytes *= axis.count;
+        axis.count = 1;
+      }
+    }
+    for (Index head = 0; head < axes[2].count; ++head) {
+      for (Index block = 0; block < axes[0].count; ++block) {
+        add_runs(first + (head * axes[2].stride + block * axes[0].stride), bytes, axes[1]);
+      }
     }
   }
 
+  // Adds the rows of some tokens, in `heads` heads from that of `cache`.
+  void add(const CacheRows& cache, Index channels, KeyRange tokens, Index heads) {
+    cache.for_each_run(tokens, [&](const std::byte* first, Repeat run) {
+      add(cache.format(), channels, first, run, {heads, cache.head_stride()});
+    });
+  }
+
+  // All that was added will have been fetched when `advance` has been told of this much work, in any unit.
+  void spread_over(Index work) { rate_ = divide_up(bursts_ * kWholeBurst, most(work, 1)); }
+
+  HOSTATTN_INLINE void advance(Index work) {
+    credit_ += work * rate_;
+    while (credit_ >= kWholeBurst) {
+      credit_ -= kWholeBurst;
+      fetch_burst();
+    }
+  }
+
+  // For rows that are needed now: their misses then overlap.
+  void fetch_all() {
+    while (count_ != 0) fetch_burst();
+  }
+
  private:
-  Index stride_ = 0;
-  Index touches_ = 0;
-  const std::byte* const* next_ = nullptr;
-  const std::byte* const* end_ = nullptr;
-  Index rows_per_step_ = 0;
+  struct Run {
+    const std::byte* address;
+    Index bursts;
+  };
+
+  static constexpr Index kMaxRuns = 384;  // of an odder layout, the rest is not fetched ahead
+  static constexpr Index kBurstBytes = 4 * kCacheLine;
+  static constexpr Index kBurstsPerTurn = 4;
+  static constexpr Index kWholeBurst = Index{1} << 24;  // credit is in fixed point
+
+  void add_runs(const std::byte* first, Index bytes, Repeat repeat) {
+    const Index count = least(repeat.count, kMaxRuns - count_);
+    Index total = 0;
+    for (Index i = 0; i < count; ++i) {
+      const std::byte* address = first + i * repeat.stride;
+      const Index lead = as_index(reinterpret_cast<std::uintptr_t>(address) % kCacheLine);
+      const Index bursts = divide_up(lead + bytes, kBurstBytes);
+      runs_[count_ + i] = {address, bursts};
+      total += bursts;
+    }
+    count_ += count;
+    bursts_ += total;
+  }
+
+  HOSTATTN_INLINE void fetch_burst() {
+    Run& run = runs_[next_];
+#if defined(__GNUC__)
+    // Into the L2 cache, which can have more misses in flight than L1, and leaves the tile in use where it is.
+    HOSTATTN_UNROLL
+    for (Index offset = 0; offset < kBurstBytes; offset += kCacheLine) __builtin_prefetch(run.address + offset, 0, 2);
+#endif
+    run.address += kBurstBytes;
+    if (--run.bursts % kBurstsPerTurn != 0) return;
+    if (run.bursts != 0) runs_[kept_++] = run;
+    if (++next_ != count_) return;
+    count_ = kept_;
+    next_ = kept_ = 0;
+    if (count_ == 0) credit_ = rate_ = 0;
+  }
+
+  // The runs from next_ to count_ are still to have this round's turn, and the first kept_ will have the next round's.
+  Index next_ = 0;
+  Index count_ = 0;
+  Index kept_ = 0;
+  Index bursts_ = 0;
+  Index credit_ = 0;
+  Index rate_ = 0;
+  Run runs_[kMaxRuns];
 };
 
 }  // namespace HOSTATTN_BASELINE

@@ -19,6 +19,12 @@ struct RowFormat {
   Index block_stride;
 };
 
+// `count` things, `stride` bytes apart.
+struct Repeat {
+  Index count;
+  Index stride;
+};
+
 inline namespace HOSTATTN_BASELINE {
 
 template <class Void>
@@ -68,6 +74,7 @@ class CacheRows {
     const InputView view = view_of(cache, sequence);
     format_ = row_format(view);
     token_stride_ = view.byte_strides[kTokenAxis];
+    head_stride_ = view.byte_strides[kHeadAxis];
     const bool whole_batch = cache.kind == CacheKind::tensor;
     base_ = whole_batch ? row_of_sequence(view, sequence, start, head, 0) : row_at(view, 0, head, 0);
     if (cache.kind != CacheKind::paged) return;
@@ -78,28 +85,35 @@ class CacheRows {
 
   [[nodiscard]] const RowFormat& format() const { return format_; }
 
-  // Lists the rows of these tokens, reading no page-table entry but theirs.
-  void locate(KeyRange tokens, const std::byte** rows) const {
-    if (pages_ == nullptr) return list_run(base_ + tokens.begin * token_stride_, length(tokens), rows);
+  [[nodiscard]] Index head_stride() const { return head_stride_; }
+
+  // Calls visit(first row, Repeat) for each evenly spaced run of these tokens. It reads no page-table entry but theirs.
+  template <class Visit>
+  void for_each_run(KeyRange tokens, const Visit& visit) const {
+    if (is_empty(tokens)) return;
+    if (pages_ == nullptr) return visit(base_ + tokens.begin * token_stride_, Repeat{length(tokens), token_stride_});
     Index page = tokens.begin / page_size_;
     Index slot = tokens.begin % page_size_;
     for (Index left = length(tokens); left > 0; ++page, slot = 0) {
       const Index count = least(left, page_size_ - slot);
-      list_run(base_ + (pages_[page] * page_stride_ + slot * token_stride_), count, rows);
-      rows += count;
+      visit(base_ + (pages_[page] * page_stride_ + slot * token_stride_), Repeat{count, token_stride_});
       left -= count;
     }
   }
 
- private:
-  void list_run(const std::byte* first, Index count, const std::byte** rows) const {
-    const Index stride = token_stride_;
-    for (Index i = 0; i < count; ++i) rows[i] = first + i * stride;
+  // Lists the rows of these tokens.
+  void locate(KeyRange tokens, const std::byte** rows) const {
+    for_each_run(tokens, [&](const std::byte* first, Repeat run) {
+      for (Index i = 0; i < run.count; ++i) rows[i] = first + i * run.stride;
+      rows += run.count;
+    });
   }
 
+ private:
   RowFormat format_{};
   const std::byte* base_ = nullptr;
   Index token_stride_ = 0;
+  Index head_stride_ = 0;
   const std::int32_t* pages_ = nullptr;
   Index page_size_ = 0;
   Index page_stride_ = 0;

@@ -8,6 +8,7 @@
 #include <hostattn/detail/schedule.hpp>
 #include <hostattn/executor.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <memory>
@@ -19,30 +20,37 @@ inline namespace HOSTATTN_BASELINE {
 // The multiply-adds, some 25 microseconds of them, that make it worth waking one more thread.
 inline constexpr double kCostPerWorker = 1e6;
 
-inline void execute_task(const Problem& problem, const Schedule& schedule, Index index, Index slot) {
+inline Task make_task(const Problem& problem, const Schedule& schedule, Index index, Index slot) {
   const Geometry& geometry = schedule.geometry;
-  const Stripe& stripe = schedule.stripes[index / geometry.kv_heads];
-  const Index kv_head = index % geometry.kv_heads;
-  const Index first_partial = stripe.splits > 1 ? stripe.first_partial + kv_head * stripe.splits * stripe.rows : 0;
+  const auto is_after = [](Index task, const Stripe& stripe) { return task < stripe.first_task; };
+  const Stripe& stripe =
+      std::upper_bound(schedule.stripes, schedule.stripes + schedule.stripe_count, index, is_after)[-1];
+  const Index first_head = (index - stripe.first_task) * stripe.heads_per_task;
   Carver carver(schedule.slots + slot * schedule.slot_bytes);
-  const Task task{&problem,
-                  &stripe,
-                  schedule.sequences[stripe.sequence],
-                  kv_head,
-                  schedule.partials + first_partial * partial_stride(geometry),
-                  carve_scratch(carver, geometry, schedule.stripe_rows)};
+  const Task from_head_zero{&problem,
+                            &stripe,
+                            schedule.sequences[stripe.sequence],
+                            0,
+                            least(first_head + stripe.heads_per_task, geometry.kv_heads),
+                            schedule.partials + stripe.first_partial * partial_stride(geometry),
+                            carve_scratch(carver, geometry, schedule.stripe_rows)};
+  return skip_heads(from_head_zero, first_head);
+}
 
-  const Backend& backend = *find_backend(geometry.isa);
-  switch (stripe.kind) {
-    case StripeKind::prefill: backend.prefill(task); break;
-    case StripeKind::decode: backend.decode(task); break;
-    case StripeKind::padding: backend.pad(task); break;
+inline void execute_task(const Problem& problem, const Schedule& schedule, Index index, Index slot) {
+  const Backend& backend = *find_backend(schedule.geometry.isa);
+  Task task = make_task(problem, schedule, index, slot);
+  const Stripe& stripe = *task.stripe;
+  if (stripe.kind == StripeKind::decode) backend.decode(task);
+  for (; task.kv_head_count > 0; task = skip_heads(task, 1)) {
+    if (stripe.kind == StripeKind::prefill) backend.prefill(task);
+    if (stripe.kind == StripeKind::padding) backend.pad(task);
+    if (stripe.splits == 1) continue;
+    Counter& done = schedule.splits_done[stripe.first_counter + task.kv_head];
+    if (done.fetch_add(1, std::memory_order_acq_rel) + 1 != stripe.splits) continue;
+    done.store(0, std::memory_order_relaxed);
+    backend.merge_splits(task);
   }
-  if (stripe.splits == 1) return;
-  Counter& done = schedule.splits_done[stripe.first_counter + kv_head];
-  if (done.fetch_add(1, std::memory_order_acq_rel) + 1 != stripe.splits) return;
-  done.store(0, std::memory_order_relaxed);
-  backend.merge_splits(task);
 }
 
 // Takes tasks until none is left. Each of the team's threads draws exactly one number past the end, so whoever draws

@@ -57,8 +57,7 @@ inline void lay_out(Schedule& schedule, void* memory) {
   Carver slot;
   carve_scratch(slot, schedule.geometry, schedule.stripe_rows);
   schedule.slot_bytes = slot.used();
-  schedule.task_count = schedule.stripe_count * schedule.geometry.kv_heads;
-  schedule.slot_count = least(schedule.workers, schedule.task_count);
+  schedule.slot_count = least(schedule.workers, schedule.stripe_count * schedule.geometry.kv_heads);
 
   Carver carver(memory);
   schedule.next_task = carver.take<Counter>(1);
@@ -151,7 +150,7 @@ class StripeWriter {
     if (sequence.q_len >= geometry.padded_queries) return;
     const Index first_row = sequence.q_len * group_size(geometry);
     const Index rows = geometry.padded_queries * group_size(geometry) - first_row;
-    add({StripeKind::padding, b, first_row, rows, {0, 0}, 0, 1, 0, 0, 0}, sequence);
+    add({StripeKind::padding, b, first_row, rows, {0, 0}, 0, 1, 0, 0, 0, 0, 0}, sequence);
   }
 
  private:
@@ -160,7 +159,7 @@ class StripeWriter {
       const Index rows = least(cut.block_rows, cut.rows - first_row);
       for (Index split = 0; split < cut.splits; ++split) {
         const KeyRange keys{split * cut.split_keys, least((split + 1) * cut.split_keys, sequence.kv_len)};
-        add({cut.kind, b, first_row, rows, keys, split, cut.splits, partials_, counters_, 0}, sequence);
+        add({cut.kind, b, first_row, rows, keys, split, cut.splits, partials_, counters_, 0, 0, 0}, sequence);
       }
       if (cut.splits == 1) continue;
       partials_ += rows * cut.splits * problem_.geometry.kv_heads;
@@ -180,6 +179,24 @@ class StripeWriter {
   Index partials_ = 0;
   Index counters_ = 0;
 };
+
+// A kernel with several KV heads can fetch one while it computes another, and reads longer runs of a cache in which
+// heads lie side by side. So cheap stripes take several, as far as every worker still gets many tasks. Each head's
+// arithmetic stays the same.
+inline void number_tasks(Schedule& schedule) {
+  constexpr double kTasksPerWorker = 8;
+  constexpr double kCheap = 16e6;
+  const double share = schedule.workers == 1 ? kCheap : schedule.cost / (kTasksPerWorker * schedule.workers);
+  const double limit = share < kCheap ? share : kCheap;
+  for (Index i = 0; i < schedule.stripe_count; ++i) {
+    Stripe& stripe = schedule.stripes[i];
+    const Index most_heads = clamp(static_cast<Index>(limit / stripe.cost), 1, kMaxHeadsPerTask);
+    const Index tasks = divide_up(schedule.geometry.kv_heads, most_heads);
+    stripe.heads_per_task = divide_up(schedule.geometry.kv_heads, tasks);
+    stripe.first_task = schedule.task_count;
+    schedule.task_count += divide_up(schedule.geometry.kv_heads, stripe.heads_per_task);
+  }
+}
 
 // `schedule` comes from `measure`, and `memory` has its size.
 inline void write_schedule(const Problem& problem, void* memory, Schedule& schedule) {
@@ -203,6 +220,7 @@ inline void write_schedule(const Problem& problem, void* memory, Schedule& sched
   // Every function of a heap sort has the comparison in its name, and so the baseline. Some of std::sort's do not.
   std::make_heap(schedule.stripes, schedule.stripes + schedule.stripe_count, runs_before);
   std::sort_heap(schedule.stripes, schedule.stripes + schedule.stripe_count, runs_before);
+  number_tasks(schedule);
 }
 
 }  // namespace HOSTATTN_BASELINE

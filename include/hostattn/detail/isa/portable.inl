@@ -62,7 +62,7 @@ HOSTATTN_INLINE bool any(Flags flags) {
   return found;
 }
 
-// A nearest integer, for -126 <= x <= 0. Any other x may give any value.
+// A nearest integer, for x <= 0. Below -126 it may be any value below -126, and for NaN any value at all.
 HOSTATTN_INLINE Vec round(Vec x) { return to_float(truncate(max(x, splat(-127.0F)) - 0.5F)); }
 
 // x * 2^n, for an n that `round` gave.

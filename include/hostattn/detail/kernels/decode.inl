@@ -1,56 +1,58 @@
 // The decode kernel, for a few rows against many keys. Each byte of the cache is read once and used a few times, so
-// memory sets the pace. Scores are [row][key], with keys in the lanes.
+// memory sets the pace. A few heads go through each tile together while the next is fetched: where heads lie side by
+// side, as in BSND and in pages, that makes the runs of bytes longer. It does not change a head's arithmetic.
 
-// Walks K or V a tile at a time, knowing the rows of the tile after the current one.
-class TileStream {
+// The tiles of K or of V, in a few neighbouring heads.
+class DecodeTiles {
  public:
-  TileStream(const CacheRows& cache, Index channels, KeyRange keys, float* spare)
+  DecodeTiles(const CacheRows& cache, Index channels, float* spare, Lookahead& lookahead)
       : cache_(cache),
         channels_(channels),
-        keys_(keys),
         spare_{spare, tile_stride(channels)},
+        lookahead_(lookahead),
         in_place_(has_dense_blocks(cache.format()) && (kWidensInRegisters || cache.format().dtype == DType::f32)) {}
 
-  [[nodiscard]] DType dtype() const { return in_place_ ? cache_.format().dtype : DType::f32; }
+  [[nodiscard]] Index row_bytes() const { return channels_ * least(size_of(cache_.format().dtype), sizeof(float)); }
 
-  // `places` may reach outside the stream's keys; there the rows repeat the nearest key's.
-  DecodeTile open(Index start, KeyRange places) {
-    if (next_start_ != start) locate(start, rows_[next_]);
-    const std::byte** rows = rows_[next_];
-    next_ = 1 - next_;
-    next_start_ = start + kDecodeTile;
-    const bool last = next_start_ >= keys_.end;
-    if (!last) locate(next_start_, rows_[next_]);
-    const std::byte* const* next_rows = last ? rows : rows_[next_];
-    if (in_place_) return {rows, next_rows, cache_.format().block_stride, channels_, places};
+  void fetch_ahead(KeyRange keys, Index heads) const { lookahead_.add(cache_, channels_, keys, heads); }
 
-    read_rows(cache_.format(), rows + places.begin, length(places), channels_, {spare_[places.begin], spare_.stride});
-    for (Index j = places.begin; j < places.end; ++j) rows[j] = reinterpret_cast<const std::byte*>(spare_[j]);
-    return {rows, rows, kNzBlock * Index{sizeof(float)}, channels_, places};
+  // The places round these keys repeat the nearest key's row.
+  void move_to(Index start, KeyRange keys) {
+    const Index first = keys.begin - start;
+    cache_.locate(keys, rows_ + first);
+    for (Index j = 0; j < first; ++j) rows_[j] = rows_[first];
+    for (Index j = keys.end - start; j < kDecodeTile; ++j) rows_[j] = rows_[j - 1];
+  }
+
+  // `head` counts from the first.
+  DecodeTile open(Index head, KeyRange places) {
+    const RowFormat& format = cache_.format();
+    const Index offset = head * cache_.head_stride();
+    if (in_place_) return {format.dtype, rows_, offset, format.block_stride, channels_, places, &lookahead_};
+
+    for (Index j = places.begin; j < places.end; ++j) {
+      read_row(format, rows_[j] + offset, channels_, spare_[j]);
+      spare_rows_[j] = reinterpret_cast<const std::byte*>(spare_[j]);
+    }
+    return {DType::f32, spare_rows_, 0, kNzBlock * Index{sizeof(float)}, channels_, places, &lookahead_};
   }
 
  private:
-  void locate(Index start, const std::byte** rows) const {
-    const KeyRange keys = intersect(keys_, {start, start + kDecodeTile});
-    const Index first = keys.begin - start;
-    cache_.locate(keys, rows + first);
-    for (Index j = 0; j < first; ++j) rows[j] = rows[first];
-    for (Index j = keys.end - start; j < kDecodeTile; ++j) rows[j] = rows[j - 1];
-  }
-
   CacheRows cache_;
   Index channels_;
-  KeyRange keys_;
   Matrix spare_;
+  Lookahead& lookahead_;
   bool in_place_;
-  const std::byte* rows_[2][kDecodeTile] = {};
-  int next_ = 0;
-  Index next_start_ = -1;
+
+  const std::byte* rows_[kDecodeTile];
+  const std::byte* spare_rows_[kDecodeTile];
 };
 
-class Decode {
+// The rows of one KV head. Scores are [row][key], with keys in the lanes.
+// It keeps its state in the scratch memory of its task.
+class DecodeHead {
  public:
-  explicit Decode(const Task& task)
+  explicit DecodeHead(const Task& task)
       : task_(task),
         mask_(task.problem->mask),
         geometry_(task.problem->geometry),
@@ -58,24 +60,52 @@ class Decode {
         count_(task.stripe->rows),
         queries_{scratch_.queries, tile_stride(geometry_.head_size)},
         outputs_{scratch_.outputs, tile_stride(geometry_.value_size)},
-        scores_{scratch_.scores, kDecodeTile},
+
         bias_{scratch_.bias, kDecodeTile} {}
 
-  void run() const {
-    const MaskTensors tensors(mask_);
+  // Returns the keys that some row may see.
+  [[nodiscard]] KeyRange start() const {
     list_rows(task_);
-    tensors.trim(scratch_.rows, count_);
-    start_rows();
+    MaskTensors(mask_).trim(scratch_.rows, count_);
+    const std::byte* rows[kMaxPanelRows];
+    locate_queries(task_, scratch_.rows, count_, rows);
+    read_rows(row_format(task_.problem->q), rows, count_, geometry_.head_size, queries_);
+    const Vec scale = splat(task_.problem->options.scale);
+    for (Index r = 0; r < count_; ++r) {
+      for (Index c = 0; c < geometry_.head_size; c += kLanes) store(queries_[r] + c, load(queries_[r] + c) * scale);
+      scratch_.maxima[r] = kLowest;
+      scratch_.sums[r] = 0;
+    }
+    clear(outputs_.data, count_ * outputs_.stride);
+    return reach_of(scratch_.rows, count_).some;
+  }
 
-    const KeyRange reach = reach_of(scratch_.rows, count_).some;
-    TileStream keys(cache_rows(task_, task_.problem->k), geometry_.head_size, reach, scratch_.keys);
-    TileStream values(cache_rows(task_, task_.problem->v), geometry_.value_size, reach, scratch_.values);
-    for (Index start = round_down(reach.begin, kDecodeTile); start < reach.end; start += kDecodeTile) {
-      const KeyRange tile = intersect(reach, {start, start + kDecodeTile});
-      const Cover cover = tensors.read_tile(scratch_.rows, count_, start, tile, bias_);
-      if (cover != Cover::hidden) attend(keys, values, start, tile, cover);
+  // `tile` is not empty, and lies within the keys that the tiles were moved to.
+  void attend(DecodeTiles& keys, DecodeTiles& values, Index head, Index start, KeyRange tile) const {
+    const Cover cover = MaskTensors(mask_).read_tile(scratch_.rows, count_, start, tile, bias_);
+    if (cover == Cover::hidden) return;
+    constexpr Index kKeyStep = most(kLanes, 4);
+    const KeyRange exact{tile.begin - start, tile.end - start};
+    const KeyRange places{round_down(exact.begin, kKeyStep), round_up(exact.end, kKeyStep)};
+    const Matrix scores{scratch_.scores, kDecodeTile};
+
+    const DecodeTile key_tile = keys.open(head, places);
+    for (Index r = 0; r < count_; r += group_from(r)) {
+      decode_functions(key_tile.dtype, group_from(r)).score(key_tile, queries_.from_row(r), scores.from_row(r));
     }
 
+    float rescale[kMaxDecodeRows];
+    for (Index r = 0; r < count_; ++r) edit_scores(r, start, places, cover, scores[r]);
+    for (Index r = 0; r < count_; ++r) rescale[r] = update_softmax(r, places, scores[r]);
+
+    const DecodeTile value_tile = values.open(head, exact);
+    for (Index r = 0; r < count_; r += group_from(r)) {
+      decode_functions(value_tile.dtype, group_from(r))
+          .weigh(value_tile, scores.from_row(r), rescale + r, outputs_.from_row(r));
+    }
+  }
+
+  void finish() const {
     const ResultWriter results(task_);
     for (Index r = 0; r < count_; ++r) {
       results.deliver(r, {outputs_[r], scratch_.maxima[r], scratch_.sums[r]}, outputs_[r]);
@@ -83,71 +113,37 @@ class Decode {
   }
 
  private:
-  static constexpr Index kKeyStep = most(kLanes, 4);
-
-  void start_rows() const {
-    const std::byte* rows[kMaxPanelRows];
-    locate_queries(task_, scratch_.rows, count_, rows);
-    read_rows(row_format(task_.problem->q), rows, count_, geometry_.head_size, queries_);
-    clear(outputs_.data, count_ * outputs_.stride);
-    for (Index r = 0; r < count_; ++r) {
-      scratch_.maxima[r] = kLowest;
-      scratch_.sums[r] = 0;
-    }
-  }
-
   // Groups of nearly equal size: 3 and 3 use each load better than 4 and 2.
   [[nodiscard]] Index group_from(Index r) const {
     const Index left = count_ - r;
     return left > kDecodeRows && left < Index{2} * kDecodeRows ? (left + 1) / 2 : least(left, kDecodeRows);
   }
 
-  void attend(TileStream& keys, TileStream& values, Index start, KeyRange tile, Cover cover) const {
-    const KeyRange exact{tile.begin - start, tile.end - start};
-    const KeyRange places{round_down(exact.begin, kKeyStep), round_up(exact.end, kKeyStep)};
-
-    const DecodeTile key_tile = keys.open(start, places);
-    for (Index r = 0; r < count_; r += group_from(r)) {
-      decode_functions(keys.dtype(), group_from(r))
-          .score(key_tile, {queries_[r], queries_.stride}, {scores_[r], scores_.stride});
-    }
-
-    float rescale[kMaxPanelRows];
-    for (Index r = 0; r < count_; ++r) edit_scores(r, start, places, cover);
-    for (Index r = 0; r < count_; ++r) rescale[r] = update_softmax(r, places);
-
-    const DecodeTile value_tile = values.open(start, exact);
-    for (Index r = 0; r < count_; r += group_from(r)) {
-      decode_functions(values.dtype(), group_from(r))
-          .weigh(value_tile, {scores_[r], scores_.stride}, rescale + r, {outputs_[r], outputs_.stride});
-    }
-  }
-
-  // From dot products to final scores.
-  void edit_scores(Index r, Index start, KeyRange places, Cover cover) const {
+  // From scaled dot products to final scores.
+  HOSTATTN_INLINE void edit_scores(Index r, Index start, KeyRange places, Cover cover, float* scores) const {
     const TaskRow& row = scratch_.rows[r];
+    const bool alibi = mask_.has_slopes;
+    const bool at_edge = row.keys.begin > start + places.begin || row.keys.end < start + places.end;
+    if (!at_edge && !alibi && mask_.softcap == 0 && cover == Cover::plain && mask_.user_count == 0) return;
+
     const Softcap softcap(mask_.softcap);
-    const Vec scale = splat(task_.problem->options.scale);
-    const Vec slope = splat(mask_.has_slopes ? -mask_.slopes[as_size(row.query.head)] : 0);
+    const Vec slope = splat(alibi ? -mask_.slopes[as_size(row.query.head)] : 0);
     const Vec position = splat(place_in_tile(row.query.position, start));
     const Vec begin = splat(place_in_tile(row.keys.begin, start));
     const Vec end = splat(place_in_tile(row.keys.end, start));
-    const bool alibi = mask_.has_slopes;
-    const bool at_edge = row.keys.begin > start + places.begin || row.keys.end < start + places.end;
     for (Index j = places.begin; j < places.end; j += kLanes) {
-      Vec score = load(scores_[r] + j) * scale;
+      Vec score = load(scores + j);
       if (softcap.cap != 0) score = softcap(score);
       if (alibi) score = multiply_add(slope, magnitude(position - counting_from(j)), score);
       if (cover == Cover::biased) score = add_bias(score, load(bias_[r] + j));
       if (at_edge) score = select_range(counting_from(j), begin, end, score, splat(kHidden));
-      store(scores_[r] + j, score);
+      store(scores + j, score);
     }
-    if (mask_.user_count != 0) run_hooks(mask_, row, {start + places.begin, start + places.end}, start, scores_[r], 1);
+    run_hooks(mask_, row, {start + places.begin, start + places.end}, start, scores, 1);
   }
 
   // Turns a row's scores into weights. Returns the factor by which its earlier weights shrink.
-  [[nodiscard]] float update_softmax(Index r, KeyRange places) const {
-    float* scores = scores_[r];
+  [[nodiscard]] HOSTATTN_INLINE float update_softmax(Index r, KeyRange places, float* scores) const {
     const float old_max = scratch_.maxima[r];
     Vec largest = splat(old_max);
     for (Index j = places.begin; j < places.end; j += kLanes) largest = max(load(scores + j), largest);
@@ -159,7 +155,7 @@ class Decode {
       store(scores + j, weights);
       sum = sum + weights;
     }
-    const float rescale = new_max == old_max ? 1 : exp_of_difference(old_max, new_max);
+    const float rescale = exp_of_difference(old_max, new_max);
     scratch_.maxima[r] = new_max;
     scratch_.sums[r] = scratch_.sums[r] * rescale + sum_of_lanes(sum);
     return rescale;
@@ -172,8 +168,55 @@ class Decode {
   Index count_;
   Matrix queries_;
   Matrix outputs_;
-  Matrix scores_;
+
   Matrix bias_;
 };
 
-inline void decode(const Task& task) { Decode(task).run(); }
+// Does the first few of a task's heads, and returns how many.
+inline Index decode_some_heads(const Task& task) {
+  constexpr Index kMaxTileBytes = Index{128} << 10;  // two of these stay in the L2 cache
+  const Geometry& geometry = task.problem->geometry;
+  const Index rows = task.stripe->rows;
+  Lookahead lookahead;
+  DecodeTiles keys(cache_rows(task, task.problem->k), geometry.head_size, task.scratch.keys, lookahead);
+  DecodeTiles values(cache_rows(task, task.problem->v), geometry.value_size, task.scratch.values, lookahead);
+  const Index fitting = kMaxTileBytes / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
+  const Index heads = clamp(least(fitting, kMinScratchRows / rows), 1, task.kv_head_count);
+
+  Task tasks[kMaxHeadsPerTask];
+  KeyRange reaches[kMaxHeadsPerTask];
+  KeyRange reach{0, 0};
+  for (Index h = 0; h < heads; ++h) {
+    tasks[h] = skip_heads(task, h);
+    tasks[h].scratch = skip_rows(task.scratch, geometry, h * rows);
+    reaches[h] = DecodeHead(tasks[h]).start();
+    reach = hull(reach, reaches[h]);
+  }
+
+  const Index first = round_down(reach.begin, kDecodeTile);
+  if (length(reach) > 2 * kDecodeTile) {  // a short cache is likely to be in the processor's already
+    keys.fetch_ahead(intersect(reach, {first, first + kDecodeTile}), heads);
+    values.fetch_ahead(intersect(reach, {first, first + kDecodeTile}), heads);
+    lookahead.fetch_all();
+  }
+  for (Index start = first; start < reach.end; start += kDecodeTile) {
+    const KeyRange tile = intersect(reach, {start, start + kDecodeTile});
+    const KeyRange next = intersect(reach, {start + kDecodeTile, start + 2 * kDecodeTile});
+    keys.move_to(start, tile);
+    values.move_to(start, tile);
+    lookahead.clear();
+    keys.fetch_ahead(next, heads);
+    values.fetch_ahead(next, heads);
+    lookahead.spread_over(heads * rows * length(tile) * (geometry.head_size + geometry.value_size));
+    for (Index h = 0; h < heads; ++h) {
+      const KeyRange seen = intersect(tile, reaches[h]);
+      if (!is_empty(seen)) DecodeHead(tasks[h]).attend(keys, values, h, start, seen);
+    }
+  }
+  for (Index h = 0; h < heads; ++h) DecodeHead(tasks[h]).finish();
+  return heads;
+}
+
+inline void decode(const Task& task) {
+  for (Task rest = task; rest.kv_head_count > 0;) rest = skip_heads(rest, decode_some_heads(rest));
+}

@@ -1,13 +1,15 @@
 // Decode's two micro-kernels. Channels lie in the lanes. K and V are read where they are, and widened in registers,
-// so each load serves kRows query rows. While one reads a row it prefetches the same place in the next tile.
+// so each load serves kRows query rows. They tell the lookahead of each multiply-add of two floats.
 
-// A tile of K or V whose blocks are dense. Both arrays are indexed by a key's place in the tile.
+// A tile of K or V whose blocks are dense. The row of the key at place j starts at `rows[j] + offset`.
 struct DecodeTile {
+  DType dtype;
   const std::byte* const* rows;
-  const std::byte* const* next_rows;
+  Index offset;
   Index block_stride;
   Index channels;
   KeyRange places;
+  Lookahead* lookahead;
 };
 
 template <class T, int kRows>
@@ -17,21 +19,23 @@ struct DecodeProducts {
     const Index block_stride = tile.block_stride;
     const Index channels = tile.channels;
     for (Index j = tile.places.begin; j < tile.places.end; j += kKeys) {
+      tile.lookahead->advance(channels * kRows * kKeys);
+      const std::byte* rows[kKeys];
+      HOSTATTN_UNROLL
+      for (Index key = 0; key < kKeys; ++key) rows[key] = tile.rows[j + key];
       Vec sums[kSums];
       HOSTATTN_UNROLL
       for (Vec& sum : sums) sum = zeros();
       Index c = 0;
-      Index offset = 0;
+      Index offset = tile.offset;
       for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
         HOSTATTN_UNROLL
-        for (Index key = 0; key < kKeys; ++key) prefetch(tile.next_rows[j + key] + offset);
-        HOSTATTN_UNROLL
         for (Index part = 0; part < kParts; ++part) {
-          add_products(tile.rows + j, offset, part, kLanes, {queries.data + c + part * kLanes, queries.stride}, sums);
+          add_products(rows, offset, part, kLanes, {queries.data + c + part * kLanes, queries.stride}, sums);
         }
       }
       for (Index part = 0; c < channels; c += kLanes, ++part) {
-        add_products(tile.rows + j, offset, part, channels - c, {queries.data + c, queries.stride}, sums);
+        add_products(rows, offset, part, channels - c, {queries.data + c, queries.stride}, sums);
       }
       float dots[kSums];
       HOSTATTN_UNROLL
@@ -74,18 +78,20 @@ struct DecodeProducts {
   template <Index kVectors>
   HOSTATTN_INLINE static void weigh_columns(const DecodeTile& tile, Index c, Index count, Matrix weights,
                                             const float* rescale, Matrix outputs) {
+    constexpr Index kKeysPerFetch = most(4, 256 / (kVectors * kLanes * 2));
     const Index block_stride = tile.block_stride;
-    const Index first_block = c / Block<T>::kChannels * block_stride;
+    const Index first_block = tile.offset + c / Block<T>::kChannels * block_stride;
     const Index first_part = kVectors >= kParts ? 0 : c / kLanes % kParts;
     Vec sums[kRows][kVectors];
     HOSTATTN_UNROLL
     for (Index i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
-    for (Index j = tile.places.begin; j < tile.places.end; ++j) {
+    const std::byte* const* rows = tile.rows;
+    for (Index j = tile.places.begin, end = tile.places.end; j < end; ++j) {
+      if (j % kKeysPerFetch == 0) tile.lookahead->advance(kKeysPerFetch * kRows * kVectors * kLanes);
+      const std::byte* row = rows[j] + first_block;
       HOSTATTN_UNROLL
       for (Index i = 0; i < kVectors; ++i) {
-        const Index offset = first_block + i / kParts * block_stride;
-        if (i % kParts == 0) prefetch(tile.next_rows[j] + offset);
-        const Vec v = Block<T>::load_part(tile.rows[j] + offset, first_part + i % kParts, count);
+        const Vec v = Block<T>::load_part(row + i / kParts * block_stride, first_part + i % kParts, count);
         HOSTATTN_UNROLL
         for (Index r = 0; r < kRows; ++r) sums[r][i] = multiply_add(splat(weights[r][j]), v, sums[r][i]);
       }

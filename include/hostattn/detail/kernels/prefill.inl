@@ -15,9 +15,7 @@ class Prefill {
         depth_(round_up(divide_up(geometry_.head_size, Product::kPack), Product::kDepthStep)),
         keys_(cache_rows(task, task.problem->k)),
         values_(cache_rows(task, task.problem->v)),
-        key_tile_{scratch_.keys, tile_stride(depth_)},
-        next_keys_(keys_.format(), geometry_.head_size),
-        next_values_(values_.format(), geometry_.value_size) {}
+        key_tile_{scratch_.keys, tile_stride(depth_)} {}
 
   void run() {
     const MaskTensors tensors(mask_);
@@ -38,8 +36,11 @@ class Prefill {
         if (is_empty(keys)) continue;
         const Cover cover = tensors.read_tile(rows_of(p), count_of(p), start, keys, bias());
         if (cover == Cover::hidden) continue;
-        if (!loaded) load_tile(start);
-        loaded = true;
+        if (!loaded) {
+          load_tile(start);
+          look_beyond(start);
+          loaded = true;
+        }
         const PanelScores panel{rows_of(p), count_of(p), start, places_of(keys, start), {scratch_.scores, kPanelRows}};
         if (count_of(p) > kPanelRows / 2) {
           attend<kPanelVectors>(p, panel, reaches[p].all, cover);
@@ -98,29 +99,52 @@ class Prefill {
     }
   }
 
-  // Lists the rows of a tile's keys that the task can reach, by place. Returns those places.
-  KeyRange locate_tile(Index start) {
-    const KeyRange keys = intersect(reach_, {start, start + kPrefillTile});
-    if (is_empty(keys)) return {0, 0};
-    if (located_ != start) {
-      keys_.locate(keys, key_rows_ + (keys.begin - start));
-      values_.locate(keys, value_rows_ + (keys.begin - start));
-    }
-    located_ = start;
-    return {keys.begin - start, keys.end - start};
-  }
+  [[nodiscard]] KeyRange reach_in_tile(Index start) const { return intersect(reach_, {start, start + kPrefillTile}); }
 
   // Keys that only pad the tile are never read. Their values are zeros, and their scores are hidden whatever they are.
-  void load_tile(Index start) {
-    const KeyRange loaded = locate_tile(start);
-    Operands::pack_rows(keys_.format(), key_rows_ + loaded.begin, length(loaded), geometry_.head_size,
+  void load_tile(Index start) const {
+    const KeyRange keys = reach_in_tile(start);
+    const KeyRange loaded{keys.begin - start, keys.end - start};
+    const std::byte* rows[kPrefillTile];
+    keys_.locate(keys, rows);
+    Operands::pack_rows(keys_.format(), rows, length(keys), geometry_.head_size,
                         {key_tile_[loaded.begin], key_tile_.stride});
-    Operands::pack_values(values_.format(), value_rows_, loaded, places_of(loaded, 0), geometry_.value_size,
-                          scratch_.values, scratch_.staging);
+    values_.locate(keys, rows + loaded.begin);
+    Operands::pack_values(values_.format(), rows, loaded, places_of(keys, start), geometry_.value_size, scratch_.values,
+                          scratch_.staging);
+  }
 
-    const Index next = length(locate_tile(start + kPrefillTile));
-    next_keys_.aim(key_rows_, next, panels_ * (kPrefillTile / Product::kHeight));
-    next_values_.aim(value_rows_, next, panels_ * (geometry_.value_size / Product::kHeight));
+  // After a tile comes the next one; after the last, this head's output and the beginning of the next head.
+  void look_beyond(Index start) {
+    const bool last = start + kPrefillTile >= reach_.end;
+    lookahead_.clear();
+    if (!last) {
+      look_at_tile(keys_, values_, start + kPrefillTile);
+    } else {
+      if (task_.stripe->splits == 1) look_at_rows(task_.problem->out, task_.kv_head);
+      if (task_.kv_head_count > 1) {
+        const Task next = skip_heads(task_, 1);
+        look_at_rows(task_.problem->q, next.kv_head);
+        look_at_tile(cache_rows(next, next.problem->k), cache_rows(next, next.problem->v),
+                     round_down(reach_.begin, kPrefillTile));
+      }
+    }
+    const Index words_per_key = depth_ + geometry_.value_size / Product::kPack;
+    lookahead_.spread_over(task_.stripe->rows * length(reach_in_tile(start)) * words_per_key);
+  }
+
+  void look_at_tile(const CacheRows& keys, const CacheRows& values, Index start) {
+    lookahead_.add(keys, geometry_.head_size, reach_in_tile(start), 1);
+    lookahead_.add(values, geometry_.value_size, reach_in_tile(start), 1);
+  }
+
+  void look_at_rows(const InputView& view, Index kv_head) {
+    const Index group = geometry_.heads / geometry_.kv_heads;
+    const Index first = scratch_.rows[0].query.index;
+    const Index queries = scratch_.rows[task_.stripe->rows - 1].query.index - first + 1;
+    lookahead_.add(row_format(view), view.shape[kChannelAxis],
+                   row_of_sequence(view, task_.stripe->sequence, task_.sequence.q_start, kv_head * group, first),
+                   {queries, view.byte_strides[kTokenAxis]}, {group, view.byte_strides[kHeadAxis]});
   }
 
   template <int kVectors>
@@ -143,29 +167,45 @@ class Prefill {
   // Turns scores into weights, in place. `rescale` gets the factor by which each row's earlier weights shrink.
   template <int kVectors>
   HOSTATTN_NOINLINE void update_softmax(Index p, KeyRange places, float* rescale) const {
-    for (Index r = 0; r < Index{kVectors} * kLanes; r += kLanes) {
-      float* scores = scratch_.scores + r;
-      float* row_max = scratch_.maxima + p * kPanelRows + r;
-      float* row_sum = scratch_.sums + p * kPanelRows + r;
-      Vec even_max = load(row_max);
-      Vec odd_max = even_max;
-      for (Index j = places.begin; j < places.end; j += 2) {
-        even_max = max(load(scores + j * kPanelRows), even_max);
-        odd_max = max(load(scores + (j + 1) * kPanelRows), odd_max);
-      }
-      const Vec new_max = max(even_max, odd_max);
+    constexpr Index kBatch = Index{2} * kVectors;  // an even and an odd key
+    float* scores = scratch_.scores;
+    float* maxima = scratch_.maxima + p * kPanelRows;
+    float* sums = scratch_.sums + p * kPanelRows;
+    Vec largest[kBatch];
+    HOSTATTN_UNROLL
+    for (Index i = 0; i < kBatch; ++i) largest[i] = load(maxima + i / 2 * kLanes);
+    for (Index j = places.begin; j < places.end; j += 2) {
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kBatch; ++i)
+        largest[i] = max(load(scores + (j + i % 2) * kPanelRows + i / 2 * kLanes), largest[i]);
+    }
 
-      Vec sum = zeros();
-      for (Index j = places.begin; j < places.end; j += 2) {
-        const Vec even = exp_nonpositive(load(scores + j * kPanelRows) - new_max);
-        const Vec odd = exp_nonpositive(load(scores + (j + 1) * kPanelRows) - new_max);
-        Operands::store_weights(scores, j, even, odd);
-        sum = sum + (even + odd);
+    Vec new_max[kVectors];
+    Vec sum[kVectors];
+    HOSTATTN_UNROLL
+    for (Index v = 0; v < kVectors; ++v) {
+      new_max[v] = max(largest[2 * v], largest[2 * v + 1]);
+      sum[v] = zeros();
+    }
+    for (Index j = places.begin; j < places.end; j += 2) {
+      Vec x[kBatch];
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kBatch; ++i)
+        x[i] = load(scores + (j + i % 2) * kPanelRows + i / 2 * kLanes) - new_max[i / 2];
+      exp_nonpositive(x);
+      HOSTATTN_UNROLL
+      for (Index v = 0; v < kVectors; ++v) {
+        Operands::store_weights(scores + v * kLanes, j, x[2 * v], x[2 * v + 1]);
+        sum[v] = sum[v] + (x[2 * v] + x[2 * v + 1]);
       }
-      const Vec shrink = exp_nonpositive(load(row_max) - new_max);
-      store(rescale + r, shrink);
-      store(row_sum, multiply_add(load(row_sum), shrink, sum));
-      store(row_max, new_max);
+    }
+
+    HOSTATTN_UNROLL
+    for (Index v = 0; v < kVectors; ++v) {
+      const Vec shrink = exp_nonpositive(load(maxima + v * kLanes) - new_max[v]);
+      store(rescale + v * kLanes, shrink);
+      store(sums + v * kLanes, multiply_add(load(sums + v * kLanes), shrink, sum[v]));
+      store(maxima + v * kLanes, new_max[v]);
     }
   }
 
@@ -181,7 +221,7 @@ class Prefill {
     // Saying which stride is 1 spares the micro-kernel registers.
     (kInto == Into::scores || Product::kNeedsDenseDepth ? a.depth_stride : a.row_stride) = 1;
     for (; height >= kRows; height -= kRows, a.words += kRows * a.row_stride, to += kRows * kPanelRows) {
-      (kInto == Into::scores ? next_keys_ : next_values_).step();
+      lookahead_.advance(depth * kRows * kVectors * kLanes);
       Vec sums[kRows][kVectors];
       Product::sum(a, panel, depth, sums);
       HOSTATTN_UNROLL
@@ -207,14 +247,10 @@ class Prefill {
   CacheRows keys_;
   CacheRows values_;
   Matrix key_tile_;
-  Lookahead next_keys_;
-  Lookahead next_values_;
   KeyRange reach_{0, 0};
-  Index located_ = -1;  // the tile whose rows are listed
-  const std::byte* key_rows_[kPrefillTile] = {};
-  const std::byte* value_rows_[kPrefillTile] = {};
+  Lookahead lookahead_;
 };
 
 inline void prefill(const Task& task) { Prefill(task).run(); }
 
-inline constexpr Backend kBackend{prefill, decode, pad, merge_splits, merge_states, write_state, read_row, write_row};
+inline constexpr Backend kBackend{decode, prefill, pad, merge_splits, merge_states, write_state, read_row, write_row};

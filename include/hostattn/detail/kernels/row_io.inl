@@ -38,6 +38,7 @@ struct Matrix {
   Index stride;
 
   HOSTATTN_INLINE float* operator[](Index row) const { return data + row * stride; }
+  [[nodiscard]] HOSTATTN_INLINE Matrix from_row(Index row) const { return {(*this)[row], stride}; }
 };
 
 template <class T>

@@ -31,24 +31,47 @@ HOSTATTN_INLINE Vec add_bias(Vec score, Vec bias) { return select(differ(bias, s
 
 inline constexpr float kLog2OfE = 1.44269504F;
 
-// (2^r - 1) / r for |r| <= 1/2: a minimax polynomial, with a relative error of 1.1e-8 before rounding.
-HOSTATTN_INLINE Vec exp2_slope(Vec r) {
-  Vec sum = multiply_add(r, splat(0.000154035122F), splat(0.00133907353F));
-  sum = multiply_add(r, sum, splat(0.00961823761F));
-  sum = multiply_add(r, sum, splat(0.0555035733F));
-  sum = multiply_add(r, sum, splat(0.240226492F));
-  return multiply_add(r, sum, splat(0.693147182F));
+// Minimax polynomials for (2^r - 1) / r on |r| <= 1/2, highest power first. The first gives 2^r to 9.2e-8; the second
+// gives the quotient itself to 1.1e-8.
+inline constexpr float kExp2Slope[] = {0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F};
+inline constexpr float kFineExp2Slope[] = {0.000154035122F, 0.00133907353F, 0.00961823761F,
+                                           0.0555035733F,   0.240226492F,   0.693147182F};
+
+// The vectors take each step together: one chain of multiply-adds after another would fill the processor's scheduler.
+template <std::size_t kTerms, std::size_t kCount>
+HOSTATTN_INLINE void evaluate(const float (&polynomial)[kTerms], const Vec (&x)[kCount], Vec (&y)[kCount]) {
+  HOSTATTN_UNROLL
+  for (std::size_t term = 0; term < kTerms; ++term) {
+    const Vec coefficient = splat(polynomial[term]);
+    HOSTATTN_UNROLL
+    for (std::size_t i = 0; i < kCount; ++i) y[i] = term == 0 ? coefficient : multiply_add(y[i], x[i], coefficient);
+  }
 }
 
-// e^x for x <= 0. It is exactly 1 at 0, exactly 0 below 2^-125 and at -inf, and NaN for NaN.
+// e^x for x <= 0, in place. It is exactly 1 at 0, exactly 0 below 2^-125.5 and at -inf, and NaN for NaN.
+template <std::size_t kCount>
+HOSTATTN_INLINE void exp_nonpositive(Vec (&x)[kCount]) {
+  Vec n[kCount];
+  Vec r[kCount];
+  HOSTATTN_UNROLL
+  for (std::size_t i = 0; i < kCount; ++i) n[i] = round(x[i] * splat(kLog2OfE));
+  HOSTATTN_UNROLL
+  for (std::size_t i = 0; i < kCount; ++i) r[i] = multiply_add(x[i], splat(kLog2OfE), -n[i]);
+  evaluate(kExp2Slope, r, x);
+  HOSTATTN_UNROLL
+  for (std::size_t i = 0; i < kCount; ++i) {
+    const Vec power = times_power_of_two(multiply_add(r[i], x[i], splat(1.0F)), n[i]);
+    x[i] = select(less(n[i], splat(-125.0F)), zeros(), power);
+  }
+}
+
 HOSTATTN_INLINE Vec exp_nonpositive(Vec x) {
-  const Vec n = round(x * splat(kLog2OfE));
-  const Vec r = multiply_add(x, splat(kLog2OfE), zeros() - n);
-  const Vec power = times_power_of_two(multiply_add(r, exp2_slope(r), splat(1.0F)), n);
-  return select(less(x, splat(-125 / kLog2OfE)), zeros(), power);
+  Vec one[] = {x};
+  exp_nonpositive(one);
+  return one[0];
 }
 
-inline float exp_of_difference(float smaller, float larger) {
+HOSTATTN_INLINE float exp_of_difference(float smaller, float larger) {
   return first_lane(exp_nonpositive(splat(smaller - larger)));
 }
 
@@ -63,9 +86,11 @@ struct Softcap {
   HOSTATTN_INLINE Vec operator()(Vec score) const {
     const Vec exponent = max(splat(-30.0F), magnitude(score) * splat(to_exponent));  // tanh is 1 from there on
     const Vec n = round(exponent);
-    const Vec r = exponent - n;
+    const Vec r[] = {exponent - n};
+    Vec slope[1];
+    evaluate(kFineExp2Slope, r, slope);
     const Vec power = times_power_of_two(splat(1.0F), n);
-    const Vec m = multiply_add(power * r, exp2_slope(r), power - splat(1.0F));
+    const Vec m = multiply_add(power * r[0], slope[0], power - splat(1.0F));
     return m / (m + splat(2.0F)) * select(less(score, zeros()), splat(cap), splat(-cap));
   }
 };
