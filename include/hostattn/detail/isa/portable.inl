@@ -62,8 +62,10 @@ HOSTATTN_INLINE bool any(Flags flags) {
   return found;
 }
 
-// A nearest integer, for x <= 0. Below -126 it may be any value below -126, and for NaN any value at all.
-HOSTATTN_INLINE Vec round(Vec x) { return to_float(truncate(max(x, splat(-127.0F)) - 0.5F)); }
+// A nearest integer, for x <= 0. Below -126 it may be any value below -126, and for NaN either NaN or 0.
+HOSTATTN_INLINE Vec round(Vec x) {
+  return to_float(truncate(max(splat(-127.0F), select(differ(x, x), Vec{}, x)) - 0.5F));
+}
 
 // x * 2^n, for an n that `round` gave.
 HOSTATTN_INLINE Vec times_power_of_two(Vec x, Vec n) {
