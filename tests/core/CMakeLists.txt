@@ -8,8 +8,8 @@ target_link_libraries(hostattn_core_harness PUBLIC hostattn::kernels hostattn_te
 
 # Whatever depends on the back end. tests/cross.sh runs it on emulated processors.
 hostattn_add_test(hostattn_kernel_tests
-  SOURCES append_test.cpp isa_test.cpp known_faults_test.cpp merge_test.cpp property_test.cpp same_bits_test.cpp
-          shapes_test.cpp special_cases_test.cpp
+  SOURCES append_test.cpp isa_test.cpp known_faults_test.cpp merge_test.cpp policies_test.cpp property_test.cpp
+          same_bits_test.cpp shapes_test.cpp special_cases_test.cpp
   LIBRARIES hostattn_core_harness)
 
 hostattn_add_test(hostattn_call_tests

@@ -112,6 +112,16 @@ TEST(Append, RefusesAndWritesNeitherCache) {
   EXPECT_TRUE(succeeds(append({1, 0}, {8, 8})));
 }
 
+TEST(Append, FindsAPageWrittenTwiceAmongMany) {
+  const float tokens[] = {1, 2, 3};
+  const Tensor pages({200000, 1, 1, 1});
+  for (const std::int32_t page : {0, 32767, 32768, 100000, 199999}) {
+    const std::int32_t table[] = {page, 70000, page};
+    EXPECT_TRUE(fails(append_kv(bnsd(tokens, {3, 1, 1, 1}), paged(pages.view(), {table, 1}), {}), {"twice"})) << page;
+  }
+  EXPECT_TRUE(pages.buffer().untouched());
+}
+
 TEST(Convert, NzIsBlocksOfSixteenChannels) {
   const Tensor from({2, 2, 3, 32});
   from.fill(

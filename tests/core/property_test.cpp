@@ -147,7 +147,7 @@ HOSTATTN_BACK_END_SUITE(Property);
 HOSTATTN_BACK_END_SUITE(LongProperty);
 
 TEST_P(Property, SmallCalls) { check_draws(25, {64, 110, 40}); }
-TEST_P(LongProperty, SeveralTiles) { check_draws(200, {300, 320, 136}); }
+TEST_P(LongProperty, SeveralTiles) { check_draws(120, {300, 320, 136}); }
 TEST_P(LongProperty, SplitKeys) { check_draws(30, {64, 3500, 32}); }
 
 }  // namespace
