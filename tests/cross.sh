@@ -52,17 +52,18 @@ start() {
   runs+=($!)
 }
 
-rows='Append.*:Convert.*:Merge.*'
+rows='Append.*:Convert.*:Merge.*' # These take the best back end, and so have none in their names.
+slowest='LongProperty.*:LongSameBits.*:LongKnownFaults.*'
 (($#)) || set -- amx neon_bf16 neon portable
 for processor; do
   case $processor in
     neon_bf16)
       build aarch64
-      start neon_bf16 '*/neon_bf16_*-Long*' qemu-aarch64 -cpu max
+      start neon_bf16 "*/neon_bf16_*-$slowest" qemu-aarch64 -cpu max
       ;;
     neon)
       build aarch64
-      start neon "$rows:*/neon_default:*/neon_reproducible:*/portable_default-Long*" qemu-aarch64 -cpu cortex-a53
+      start neon "$rows:*/neon_default:*/neon_reproducible:*/portable_default-$slowest" qemu-aarch64 -cpu cortex-a53
       ;;
     portable)
       build x86_64
