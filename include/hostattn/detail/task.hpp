@@ -48,7 +48,9 @@ HOSTATTN_INLINE constexpr Index partial_stride(const Geometry& geometry) {
 }
 
 // The floats between rows of a widened tile. An odd number of cache lines keeps a column from filling one cache set.
-HOSTATTN_INLINE constexpr Index tile_stride(Index channels) { return round_up(channels, Index{2} * kNzBlock) + kNzBlock; }
+HOSTATTN_INLINE constexpr Index tile_stride(Index channels) {
+  return round_up(channels, Index{2} * kNzBlock) + kNzBlock;
+}
 
 struct TaskRow {
   Query query;

@@ -64,6 +64,8 @@ testing::AssertionResult fails(const Status& status, const std::vector<std::stri
 }  // namespace hostattn::test
 
 /// Declares a suite of TEST_Ps. The slowest emulators leave out the suites whose names begin with Long.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define HOSTATTN_BACK_END_SUITE(Suite) \
   using Suite = BackEnd;               \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(targets()), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
