@@ -4,6 +4,7 @@
 // `run` may use any order and any threads, even one: no call waits for another. It may return a Status instead, if it
 // can fail before it has called anything. An executor that may be unusable can also offer `const Status& status()`,
 // which even calls too small to need it will report.
+// One whose threads spin between calls can offer `bool in_steady_use()`; while that holds, it is given smaller calls.
 #pragma once
 
 #include <hostattn/detail/config.hpp>
@@ -43,6 +44,16 @@ inline constexpr bool
     kHasStatus<Runner, std::enable_if_t<std::is_same_v<decltype(std::declval<Runner&>().status()), const Status&>>> =
         true;
 
+template <class Runner, class = void>
+inline constexpr bool kKnowsSteadyUse = false;
+template <class Runner>
+inline constexpr bool kKnowsSteadyUse<Runner, std::void_t<decltype(std::declval<Runner&>().in_steady_use())>> = true;
+
+template <class Runner>
+bool in_steady_use(void* runner) {
+  return static_cast<Runner*>(runner)->in_steady_use();
+}
+
 }  // namespace HOSTATTN_BASELINE
 }  // namespace detail
 
@@ -62,6 +73,11 @@ class Executor {
         run_(&detail::run_on<Runner>),
         concurrency_(concurrency) {
     if constexpr (detail::kHasStatus<Runner>) status_ = &runner.status();
+    if constexpr (detail::kKnowsSteadyUse<Runner>) in_steady_use_ = &detail::in_steady_use<Runner>;
+  }
+
+  [[nodiscard]] HOSTATTN_INLINE bool in_steady_use() const {
+    return in_steady_use_ != nullptr && in_steady_use_(runner_);
   }
 
   HOSTATTN_INLINE Status status() const { return status_ == nullptr || status_->ok() ? Status{} : *status_; }
@@ -77,6 +93,7 @@ class Executor {
  private:
   void* runner_ = nullptr;
   Status (*run_)(void*, int, Work) = nullptr;
+  bool (*in_steady_use_)(void*) = nullptr;
   const Status* status_ = nullptr;
   int concurrency_ = 1;
 };

@@ -27,6 +27,10 @@ class ThreadPool {
 
   [[nodiscard]] HOSTATTN_INLINE int concurrency() const { return status_.ok() ? handle_.threads : 1; }
 
+  [[nodiscard]] HOSTATTN_INLINE bool in_steady_use() const {
+    return status_.ok() && handle_.in_steady_use(handle_.pool);
+  }
+
   HOSTATTN_INLINE Status run(int count, Work work) const {
     return status_.ok() ? handle_.run(handle_.pool, count, work) : status_;
   }

@@ -23,11 +23,17 @@ inline namespace HOSTATTN_BASELINE {
 // The process's one pool. It starts threads only when a call needs them, and is never destroyed, so that a call made
 // while the process exits still finds it.
 struct BuiltInPool {
-  static Status run(int count, Work work) {
+  static Pool& pool() {
     alignas(Pool) static unsigned char storage[sizeof(Pool)];
-    static Pool* const pool = new (storage) Pool;
-    HOSTATTN_TRY(pool->grow_to(count));
-    return pool->run(count, work);
+    static Pool* const made = new (storage) Pool;
+    return *made;
+  }
+
+  static bool in_steady_use() { return pool().in_steady_use(); }
+
+  static Status run(int count, Work work) {
+    HOSTATTN_TRY(pool().grow_to(count));
+    return pool().run(count, work);
   }
 };
 

@@ -30,7 +30,7 @@ inline bool takes_decode_kernel(const Geometry& geometry, Index q_len) {
   const Index rows = q_len * group_size(geometry);
   if (geometry.reproducible || rows > kMaxDecodeRows) return false;
   const Index lanes = includes(geometry.isa, Isa::avx512) ? 16 : 8;
-  const Index break_even_percent = info_of(geometry.isa).is_bf16 ? 50 : 75;
+  const Index break_even_percent = info_of(geometry.isa).is_bf16 ? 60 : 75;
   return 100 * rows <= break_even_percent * round_up(rows, lanes);
 }
 

@@ -22,6 +22,7 @@ struct PoolHandle {
   void* pool;
   int threads;
   Status (*run)(void* pool, int count, Work work);
+  bool (*in_steady_use)(void* pool);
   void (*close)(void* pool);
 };
 
@@ -66,6 +67,13 @@ class Pool {
     return {};
   }
 
+  // Asked before each call that is too small to pay for a wake-up. It holds if the last such call was so recent that
+  // a thread woken then would still be spinning: a lone small call wakes nobody, and a run of them pays once.
+  bool in_steady_use() {
+    const Clock::time_point now = Clock::now();
+    return now - last_small_call_.exchange(now, std::memory_order_relaxed) < kSpinTime;
+  }
+
   Status run(int count, Work work) {
     if (count <= 1 || is_inherited()) return Executor{}.run(count, work);
     Batch batch{work, count, 0, {count}, nullptr};
@@ -86,6 +94,7 @@ class Pool {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
   using Lock = std::unique_lock<std::mutex>;
 
   struct Batch {
@@ -107,11 +116,11 @@ class Pool {
   template <class Condition>
   static bool spin_until(const Condition& condition) {
     if (condition()) return true;
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    const auto deadline = Clock::now() + kSpinTime;
     do {
       for (int spin = 0; spin < 16; ++spin) spin_hint();
       if (condition()) return true;
-    } while (std::chrono::steady_clock::now() < deadline);
+    } while (Clock::now() < deadline);
     return false;
   }
 
@@ -155,6 +164,7 @@ class Pool {
   }
 
   const long process_ = process_id();
+  std::atomic<Clock::time_point> last_small_call_{Clock::time_point{}};
   std::mutex mutex_;  // guards every write below; the atomics may be read without it
   std::condition_variable posted_;
   std::condition_variable finished_;
@@ -176,7 +186,7 @@ inline Status open_pool(int threads, PoolHandle& handle) {
   if (pool == nullptr) return failure(StatusCode::out_of_memory, "could not allocate a thread pool");
   const Status status = pool->grow_to(threads);
   if (status.ok()) {
-    handle = {pool, threads, &run_on<Pool>, &close_pool};
+    handle = {pool, threads, &run_on<Pool>, &in_steady_use<Pool>, &close_pool};
   } else {
     delete pool;
   }

@@ -87,6 +87,14 @@ class CacheRows {
 
   [[nodiscard]] Index head_stride() const { return head_stride_; }
 
+  // These tokens as one dense [token][channel] array of floats, or null if they are not one.
+  [[nodiscard]] const float* dense_floats(KeyRange tokens, Index channels) const {
+    constexpr Index kSize = sizeof(float);
+    const bool dense = format_.dtype == DType::f32 && format_.element_stride == kSize &&
+                       format_.block_stride == kNzBlock * kSize && token_stride_ == channels * kSize;
+    return dense && pages_ == nullptr ? reinterpret_cast<const float*>(base_) + tokens.begin * channels : nullptr;
+  }
+
   // Calls visit(first row, Repeat) for each evenly spaced run of these tokens. It reads no page-table entry but theirs.
   template <class Visit>
   void for_each_run(KeyRange tokens, const Visit& visit) const {

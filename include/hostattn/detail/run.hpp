@@ -17,9 +17,6 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_BASELINE {
 
-// The multiply-adds, some 25 microseconds of them, that make it worth waking one more thread.
-inline constexpr double kCostPerWorker = 1e6;
-
 inline Task make_task(const Problem& problem, const Schedule& schedule, Index index, Index slot) {
   const Geometry& geometry = schedule.geometry;
   const auto is_after = [](Index task, const Stripe& stripe) { return task < stripe.first_task; };
@@ -102,14 +99,24 @@ inline Status run_task(const Problem& problem, const Schedule& schedule, Index t
   return {};
 }
 
+// The threads worth using: each needs some 25 microseconds of multiply-adds if it must be woken, and 4 if not.
+inline Index team_size(const Executor& executor, const Schedule& schedule) {
+  constexpr double kCostToWake = 1e6;
+  constexpr double kCostToJoin = 1.5e5;
+  const auto most_threads = static_cast<double>(least(executor.concurrency(), schedule.task_count));
+  const auto worth = [&](double cost_each) {
+    return static_cast<Index>(schedule.cost < most_threads * cost_each ? schedule.cost / cost_each : most_threads);
+  };
+  const bool may_gain = worth(kCostToJoin) > most(worth(kCostToWake), 1);
+  return least(worth(may_gain && executor.in_steady_use() ? kCostToJoin : kCostToWake), schedule.slot_count);
+}
+
 inline Status run_on_executor(const Problem& problem, const Schedule& schedule) {
   const Executor& executor = problem.options.executor;
   HOSTATTN_TRY(check_planned(schedule));
   HOSTATTN_TRY(executor.status());
   HOSTATTN_TRY(check_workers("the executor's concurrency", executor.concurrency()));
-  Index size = least(executor.concurrency(), schedule.slot_count);
-  const double worthwhile = schedule.cost / kCostPerWorker;
-  if (worthwhile < static_cast<double>(size)) size = static_cast<Index>(worthwhile);
+  const Index size = team_size(executor, schedule);
   if (size <= 1) return run_share(problem, schedule, 0, 1);
 
   struct Team {

@@ -186,8 +186,10 @@ class StripeWriter {
 inline void number_tasks(Schedule& schedule) {
   constexpr double kTasksPerWorker = 8;
   constexpr double kCheap = 16e6;
+  constexpr double kTiny = 4.5e5;  // a smaller task is mostly its own start and finish
   const double share = schedule.workers == 1 ? kCheap : schedule.cost / (kTasksPerWorker * schedule.workers);
-  const double limit = share < kCheap ? share : kCheap;
+  double limit = share < kCheap ? share : kCheap;
+  if (limit < kTiny) limit = kTiny;
   for (Index i = 0; i < schedule.stripe_count; ++i) {
     Stripe& stripe = schedule.stripes[i];
     const Index most_heads = clamp(static_cast<Index>(limit / stripe.cost), 1, kMaxHeadsPerTask);

@@ -193,20 +193,20 @@ inline Index decode_some_heads(const Task& task) {
     reach = hull(reach, reaches[h]);
   }
 
+  const auto look_at_tile = [&](Index start) {
+    lookahead.clear();
+    if (length(reach) <= 2 * kDecodeTile) return;  // too short to gain what it would cost
+    keys.fetch_ahead(intersect(reach, {start, start + kDecodeTile}), heads);
+    values.fetch_ahead(intersect(reach, {start, start + kDecodeTile}), heads);
+  };
   const Index first = round_down(reach.begin, kDecodeTile);
-  if (length(reach) > 2 * kDecodeTile) {  // a short cache is likely to be in the processor's already
-    keys.fetch_ahead(intersect(reach, {first, first + kDecodeTile}), heads);
-    values.fetch_ahead(intersect(reach, {first, first + kDecodeTile}), heads);
-    lookahead.fetch_all();
-  }
+  look_at_tile(first);
+  lookahead.fetch_all();
   for (Index start = first; start < reach.end; start += kDecodeTile) {
     const KeyRange tile = intersect(reach, {start, start + kDecodeTile});
-    const KeyRange next = intersect(reach, {start + kDecodeTile, start + 2 * kDecodeTile});
     keys.move_to(start, tile);
     values.move_to(start, tile);
-    lookahead.clear();
-    keys.fetch_ahead(next, heads);
-    values.fetch_ahead(next, heads);
+    look_at_tile(start + kDecodeTile);
     lookahead.spread_over(heads * rows * length(tile) * (geometry.head_size + geometry.value_size));
     for (Index h = 0; h < heads; ++h) {
       const KeyRange seen = intersect(tile, reaches[h]);

@@ -10,6 +10,10 @@ struct Factor {
   const float* words;
   Index row_stride;
   Index depth_stride;
+
+  [[nodiscard]] HOSTATTN_INLINE Factor from(Index i, Index k) const {
+    return {words + i * row_stride + k * depth_stride, row_stride, depth_stride};
+  }
 };
 
 // Transposes whole squares of lanes: `rows` and `columns` of the source are rounded up.

@@ -14,8 +14,7 @@ class Prefill {
         panels_(divide_up(task.stripe->rows, kPanelRows)),
         depth_(round_up(divide_up(geometry_.head_size, Product::kPack), Product::kDepthStep)),
         keys_(cache_rows(task, task.problem->k)),
-        values_(cache_rows(task, task.problem->v)),
-        key_tile_{scratch_.keys, tile_stride(depth_)} {}
+        values_(cache_rows(task, task.problem->v)) {}
 
   void run() {
     const MaskTensors tensors(mask_);
@@ -102,16 +101,32 @@ class Prefill {
   [[nodiscard]] KeyRange reach_in_tile(Index start) const { return intersect(reach_, {start, start + kPrefillTile}); }
 
   // Keys that only pad the tile are never read. Their values are zeros, and their scores are hidden whatever they are.
-  void load_tile(Index start) const {
+  void load_tile(Index start) {
     const KeyRange keys = reach_in_tile(start);
     const KeyRange loaded{keys.begin - start, keys.end - start};
+    const KeyRange padded = places_of(keys, start);
+    const bool in_place = Product::kPack == 1 && length(padded) == length(loaded);
     const std::byte* rows[kPrefillTile];
-    keys_.locate(keys, rows);
-    Operands::pack_rows(keys_.format(), rows, length(keys), geometry_.head_size,
-                        {key_tile_[loaded.begin], key_tile_.stride});
-    values_.locate(keys, rows + loaded.begin);
-    Operands::pack_values(values_.format(), rows, loaded, places_of(keys, start), geometry_.value_size, scratch_.values,
-                          scratch_.staging);
+    first_place_ = padded.begin;
+
+    if (const float* dense = in_place ? keys_.dense_floats(keys, geometry_.head_size) : nullptr) {
+      key_tile_ = {dense, geometry_.head_size, 1};
+    } else {
+      const Matrix tile{scratch_.keys, tile_stride(depth_)};
+      keys_.locate(keys, rows);
+      Operands::pack_rows(keys_.format(), rows, length(keys), geometry_.head_size, tile.from_row(loaded.begin));
+      key_tile_ = {tile[padded.begin], tile.stride, 1};
+    }
+
+    const bool whole_blocks = geometry_.value_size % Product::kHeightStep == 0;
+    if (const float* dense = in_place && whole_blocks ? values_.dense_floats(keys, geometry_.value_size) : nullptr) {
+      value_tile_ = {dense, 1, geometry_.value_size};
+    } else {
+      values_.locate(keys, rows + loaded.begin);
+      Operands::pack_values(values_.format(), rows, loaded, padded, geometry_.value_size, scratch_.values,
+                            scratch_.staging);
+      value_tile_ = Operands::values_from(scratch_.values, geometry_.value_size, padded.begin);
+    }
   }
 
   // After a tile comes the next one; after the last, this head's output and the beginning of the next head.
@@ -130,7 +145,7 @@ class Prefill {
       }
     }
     const Index words_per_key = depth_ + geometry_.value_size / Product::kPack;
-    lookahead_.spread_over(task_.stripe->rows * length(reach_in_tile(start)) * words_per_key);
+    lookahead_.spread_over(round_up(task_.stripe->rows, kPanelRows / 2) * length(reach_in_tile(start)) * words_per_key);
   }
 
   void look_at_tile(const CacheRows& keys, const CacheRows& values, Index start) {
@@ -150,18 +165,18 @@ class Prefill {
   template <int kVectors>
   void attend(Index p, const PanelScores& panel, KeyRange seen_by_all, Cover cover) {
     const KeyRange places = panel.places;
+    const Index skipped = places.begin - first_place_;
     alignas(kCacheLine) float factors[kPanelRows];
     for (Index r = 0; r < kPanelRows; r += kLanes) store(factors + r, splat(task_.problem->options.scale));
-    multiply<kVectors, Into::scores>({key_tile_[places.begin], key_tile_.stride, 1}, length(places), queries_of(p),
-                                     depth_, factors, panel.scores[places.begin]);
+    multiply<kVectors, Into::scores>(key_tile_.from(skipped, 0), length(places), queries_of(p), depth_, factors,
+                                     panel.scores[places.begin]);
 
     panel.edit(mask_, seen_by_all, cover, bias());
     update_softmax<kVectors>(p, places, factors);
 
-    multiply<kVectors, Into::outputs>(Operands::values_from(scratch_.values, geometry_.value_size, places.begin),
-                                      round_up(geometry_.value_size, Product::kHeightStep),
-                                      panel.scores[places.begin / Product::kPack], length(places) / Product::kPack,
-                                      factors, outputs_of(p));
+    multiply<kVectors, Into::outputs>(
+        value_tile_.from(0, skipped / Product::kPack), round_up(geometry_.value_size, Product::kHeightStep),
+        panel.scores[places.begin / Product::kPack], length(places) / Product::kPack, factors, outputs_of(p));
   }
 
   // Turns scores into weights, in place. `rescale` gets the factor by which each row's earlier weights shrink.
@@ -246,7 +261,9 @@ class Prefill {
   Index depth_;  // of a query, in words
   CacheRows keys_;
   CacheRows values_;
-  Matrix key_tile_;
+  Index first_place_ = 0;  // where the two tiles begin
+  Factor key_tile_{};      // [key][channel]
+  Factor value_tile_{};    // [channel][key]
   KeyRange reach_{0, 0};
   Lookahead lookahead_;
 };
