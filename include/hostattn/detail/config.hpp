@@ -22,10 +22,13 @@
 // Loops over registers must be unrolled by request: g++ -O2 otherwise keeps their accumulators in memory.
 #if defined(__clang__)
 #define HOSTATTN_UNROLL _Pragma("unroll")
+#define HOSTATTN_UNROLL_TWICE _Pragma("unroll 2")
 #elif defined(__GNUC__)
 #define HOSTATTN_UNROLL _Pragma("GCC unroll 32")
+#define HOSTATTN_UNROLL_TWICE _Pragma("GCC unroll 2")
 #else
 #define HOSTATTN_UNROLL
+#define HOSTATTN_UNROLL_TWICE
 #endif
 
 // The back ends in this build. Each needs target regions, which only g++ and clang have, and the one below it.

@@ -5,9 +5,9 @@ using Flags = uint32x4_t;
 
 inline constexpr int kLanes = 4;
 
-// Of 32 registers: 24 accumulators, 4 vectors of the panel and the broadcasts in flight.
+// 16 accumulators keep four multiply-add units busy. With 24, g++ 12 loads every broadcast early and spills.
 inline constexpr int kPanelVectors = 4;
-inline constexpr int kBlockHeight = 6;
+inline constexpr int kBlockHeight = 4;
 inline constexpr int kDecodeAccumulators = 16;
 inline constexpr int kDecodeRows = 4;
 inline constexpr bool kWidensInRegisters = true;

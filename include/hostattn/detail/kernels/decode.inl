@@ -91,7 +91,7 @@ class DecodeHead {
 
     const DecodeTile key_tile = keys.open(head, places);
     for (Index r = 0; r < count_; r += group_from(r)) {
-      decode_functions(key_tile.dtype, group_from(r)).score(key_tile, queries_.from_row(r), scores.from_row(r));
+      decode_functions(key_tile.dtype, group_from(r)).score(key_tile, queries_.from_row(r), scores[r]);
     }
 
     float rescale[kMaxDecodeRows];
@@ -100,8 +100,7 @@ class DecodeHead {
 
     const DecodeTile value_tile = values.open(head, exact);
     for (Index r = 0; r < count_; r += group_from(r)) {
-      decode_functions(value_tile.dtype, group_from(r))
-          .weigh(value_tile, scores.from_row(r), rescale + r, outputs_.from_row(r));
+      decode_functions(value_tile.dtype, group_from(r)).weigh(value_tile, scores[r], rescale + r, outputs_.from_row(r));
     }
   }
 

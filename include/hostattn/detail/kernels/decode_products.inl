@@ -1,6 +1,8 @@
 // Decode's two micro-kernels. Channels lie in the lanes. K and V are read where they are, and widened in registers,
 // so each load serves kRows query rows. They tell the lookahead of each multiply-add of two floats.
 
+// Scores and weights are [row][kDecodeTile].
+
 // A tile of K or V whose blocks are dense. The row of the key at place j starts at `rows[j] + offset`.
 struct DecodeTile {
   DType dtype;
@@ -15,7 +17,7 @@ struct DecodeTile {
 template <class T, int kRows>
 struct DecodeProducts {
   // scores[r][j] = queries[r] . key j, for `tile.places`, whose ends are multiples of 4. Queries are zero-padded.
-  HOSTATTN_NOINLINE static void score(const DecodeTile& tile, Matrix queries, Matrix scores) {
+  HOSTATTN_NOINLINE static void score(const DecodeTile& tile, Matrix queries, float* scores) {
     const Index block_stride = tile.block_stride;
     const Index channels = tile.channels;
     for (Index j = tile.places.begin; j < tile.places.end; j += kKeys) {
@@ -29,7 +31,7 @@ struct DecodeProducts {
       Index c = 0;
       Index offset = tile.offset;
       for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
-        HOSTATTN_UNROLL
+        HOSTATTN_UNROLL_TWICE  // any further, and the loads that compilers move forward spill the sums
         for (Index part = 0; part < kParts; ++part) {
           add_products(rows, offset, part, kLanes, {queries.data + c + part * kLanes, queries.stride}, sums);
         }
@@ -41,12 +43,14 @@ struct DecodeProducts {
       HOSTATTN_UNROLL
       for (int i = 0; i < kSums; i += 4) store_sums(dots + i, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
       HOSTATTN_UNROLL
-      for (Index r = 0; r < kRows; ++r) std::memcpy(scores[r] + j, dots + r * kKeys, kKeys * sizeof(float));
+      for (Index r = 0; r < kRows; ++r)
+        std::memcpy(scores + r * kDecodeTile + j, dots + r * kKeys, kKeys * sizeof(float));
     }
   }
 
   // outputs[r] = outputs[r] * rescale[r] + the sum over `tile.places` of weights[r][j] * value j.
-  HOSTATTN_NOINLINE static void weigh(const DecodeTile& tile, Matrix weights, const float* rescale, Matrix outputs) {
+  HOSTATTN_NOINLINE static void weigh(const DecodeTile& tile, const float* weights, const float* rescale,
+                                      Matrix outputs) {
     Index c = 0;
     for (; c + kWidest * kLanes <= tile.channels; c += kWidest * kLanes) {
       weigh_columns<kWidest>(tile, c, kLanes, weights, rescale, outputs);
@@ -76,9 +80,9 @@ struct DecodeProducts {
 
   // kVectors from channel c, which is a multiple of their width. Each has `count` lanes.
   template <Index kVectors>
-  HOSTATTN_INLINE static void weigh_columns(const DecodeTile& tile, Index c, Index count, Matrix weights,
+  HOSTATTN_INLINE static void weigh_columns(const DecodeTile& tile, Index c, Index count, const float* weights,
                                             const float* rescale, Matrix outputs) {
-    constexpr Index kKeysPerFetch = most(4, 256 / (kVectors * kLanes * 2));
+    constexpr Index kKeysPerFetch = most(4, 512 / (kVectors * kLanes));
     const Index block_stride = tile.block_stride;
     const Index first_block = tile.offset + c / Block<T>::kChannels * block_stride;
     const Index first_part = kVectors >= kParts ? 0 : c / kLanes % kParts;
@@ -86,14 +90,17 @@ struct DecodeProducts {
     HOSTATTN_UNROLL
     for (Index i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
     const std::byte* const* rows = tile.rows;
-    for (Index j = tile.places.begin, end = tile.places.end; j < end; ++j) {
-      if (j % kKeysPerFetch == 0) tile.lookahead->advance(kKeysPerFetch * kRows * kVectors * kLanes);
-      const std::byte* row = rows[j] + first_block;
-      HOSTATTN_UNROLL
-      for (Index i = 0; i < kVectors; ++i) {
-        const Vec v = Block<T>::load_part(row + i / kParts * block_stride, first_part + i % kParts, count);
+    for (Index j = tile.places.begin, end = tile.places.end; j < end;) {
+      tile.lookahead->advance(kKeysPerFetch * kRows * kVectors * kLanes);
+      for (const Index stop = least(j + kKeysPerFetch, end); j < stop; ++j) {
+        const std::byte* row = rows[j] + first_block;
         HOSTATTN_UNROLL
-        for (Index r = 0; r < kRows; ++r) sums[r][i] = multiply_add(splat(weights[r][j]), v, sums[r][i]);
+        for (Index i = 0; i < kVectors; ++i) {
+          const Vec v = Block<T>::load_part(row + i / kParts * block_stride, first_part + i % kParts, count);
+          HOSTATTN_UNROLL
+          for (Index r = 0; r < kRows; ++r)
+            sums[r][i] = multiply_add(splat(weights[r * kDecodeTile + j]), v, sums[r][i]);
+        }
       }
     }
     HOSTATTN_UNROLL
@@ -105,8 +112,8 @@ struct DecodeProducts {
 };
 
 struct DecodeFunctions {
-  void (*score)(const DecodeTile& tile, Matrix queries, Matrix scores);
-  void (*weigh)(const DecodeTile& tile, Matrix weights, const float* rescale, Matrix outputs);
+  void (*score)(const DecodeTile& tile, Matrix queries, float* scores);
+  void (*weigh)(const DecodeTile& tile, const float* weights, const float* rescale, Matrix outputs);
 };
 
 template <class T, int kRows = kDecodeRows>

@@ -17,6 +17,7 @@ struct Product {
   HOSTATTN_INLINE static void sum(const Factor& a, const float* panel, Index depth, Vec (&sums)[kRows][kVectors]) {
     HOSTATTN_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+    HOSTATTN_UNROLL_TWICE
     for (Index k = 0; k < depth; ++k) {
       Vec lanes[kVectors];
       HOSTATTN_UNROLL
