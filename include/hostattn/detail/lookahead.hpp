@@ -15,6 +15,13 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_BASELINE {
 
+// Into the L2 cache, which can have more misses in flight than L1, and leaves the tile in use where it is.
+HOSTATTN_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
+#if defined(__GNUC__)
+  __builtin_prefetch(address, 0, 2);
+#endif
+}
+
 class Lookahead {
  public:
   void clear() { next_ = count_ = kept_ = bursts_ = credit_ = rate_ = 0; }
@@ -49,7 +56,16 @@ class Lookahead {
   }
 
   // All that was added will have been fetched when `advance` has been told of this much work, in any unit.
-  void spread_over(Index work) { rate_ = divide_up(bursts_ * kWholeBurst, most(work, 1)); }
+  // It touches each memory page at once, so that the walks of the page tables overlap instead of stalling one by one.
+  void spread_over(Index work) {
+    constexpr Index kPageBytes = 4096;
+    rate_ = divide_up(bursts_ * kWholeBurst, most(work, 1));
+    for (Index i = 0; i < count_; ++i) {
+      for (Index offset = 0; offset < runs_[i].bursts * kBurstBytes; offset += kPageBytes) {
+        prefetch(runs_[i].address + offset);
+      }
+    }
+  }
 
   HOSTATTN_INLINE void advance(Index work) {
     credit_ += work * rate_;
@@ -91,11 +107,8 @@ class Lookahead {
 
   HOSTATTN_INLINE void fetch_burst() {
     Run& run = runs_[next_];
-#if defined(__GNUC__)
-    // Into the L2 cache, which can have more misses in flight than L1, and leaves the tile in use where it is.
     HOSTATTN_UNROLL
-    for (Index offset = 0; offset < kBurstBytes; offset += kCacheLine) __builtin_prefetch(run.address + offset, 0, 2);
-#endif
+    for (Index offset = 0; offset < kBurstBytes; offset += kCacheLine) prefetch(run.address + offset);
     run.address += kBurstBytes;
     if (--run.bursts % kBurstsPerTurn != 0) return;
     if (run.bursts != 0) runs_[kept_++] = run;

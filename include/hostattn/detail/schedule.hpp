@@ -184,7 +184,7 @@ class StripeWriter {
 // heads lie side by side. So cheap stripes take several, as far as every worker still gets many tasks. Each head's
 // arithmetic stays the same.
 inline void number_tasks(Schedule& schedule) {
-  constexpr double kTasksPerWorker = 8;
+  constexpr double kTasksPerWorker = 4;
   constexpr double kCheap = 16e6;
   constexpr double kTiny = 4.5e5;  // a smaller task is mostly its own start and finish
   const double share = schedule.workers == 1 ? kCheap : schedule.cost / (kTasksPerWorker * schedule.workers);

@@ -14,6 +14,8 @@ class DecodeTiles {
 
   [[nodiscard]] Index row_bytes() const { return channels_ * least(size_of(cache_.format().dtype), sizeof(float)); }
 
+  [[nodiscard]] bool has_heads_together() const { return cache_.head_stride() <= kDecodeTile * row_bytes(); }
+
   void fetch_ahead(KeyRange keys, Index heads) const { lookahead_.add(cache_, channels_, keys, heads); }
 
   // The places round these keys repeat the nearest key's row.
@@ -95,6 +97,8 @@ class DecodeHead {
     }
 
     float rescale[kMaxDecodeRows];
+    if (mask_.softcap != 0)
+      Softcap(mask_.softcap).apply(scores[0] + places.begin, (count_ - 1) * kDecodeTile + length(places));
     for (Index r = 0; r < count_; ++r) edit_scores(r, start, places, cover, scores[r]);
     for (Index r = 0; r < count_; ++r) rescale[r] = update_softmax(r, places, scores[r]);
 
@@ -118,21 +122,20 @@ class DecodeHead {
     return left > kDecodeRows && left < Index{2} * kDecodeRows ? (left + 1) / 2 : least(left, kDecodeRows);
   }
 
-  // From scaled dot products to final scores.
+  // From capped scores to final scores.
   HOSTATTN_INLINE void edit_scores(Index r, Index start, KeyRange places, Cover cover, float* scores) const {
     const TaskRow& row = scratch_.rows[r];
     const bool alibi = mask_.has_slopes;
     const bool at_edge = row.keys.begin > start + places.begin || row.keys.end < start + places.end;
-    if (!at_edge && !alibi && mask_.softcap == 0 && cover == Cover::plain && mask_.user_count == 0) return;
+    if (!at_edge && !alibi && cover == Cover::plain && mask_.user_count == 0) return;
 
-    const Softcap softcap(mask_.softcap);
     const Vec slope = splat(alibi ? -mask_.slopes[as_size(row.query.head)] : 0);
     const Vec position = splat(place_in_tile(row.query.position, start));
     const Vec begin = splat(place_in_tile(row.keys.begin, start));
     const Vec end = splat(place_in_tile(row.keys.end, start));
     for (Index j = places.begin; j < places.end; j += kLanes) {
       Vec score = load(scores + j);
-      if (softcap.cap != 0) score = softcap(score);
+
       if (alibi) score = multiply_add(slope, magnitude(position - counting_from(j)), score);
       if (cover == Cover::biased) score = add_bias(score, load(bias_[r] + j));
       if (at_edge) score = select_range(counting_from(j), begin, end, score, splat(kHidden));
@@ -173,13 +176,14 @@ class DecodeHead {
 
 // Does the first few of a task's heads, and returns how many.
 inline Index decode_some_heads(const Task& task) {
-  constexpr Index kMaxTileBytes = Index{128} << 10;  // two of these stay in the L2 cache
   const Geometry& geometry = task.problem->geometry;
   const Index rows = task.stripe->rows;
   Lookahead lookahead;
   DecodeTiles keys(cache_rows(task, task.problem->k), geometry.head_size, task.scratch.keys, lookahead);
   DecodeTiles values(cache_rows(task, task.problem->v), geometry.value_size, task.scratch.values, lookahead);
-  const Index fitting = kMaxTileBytes / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
+  // Twice this must stay in the L2 cache, and less is better unless more heads make longer runs.
+  const Index tile_bytes = Index{keys.has_heads_together() ? 256 : 128} << 10;
+  const Index fitting = tile_bytes / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
   const Index heads = clamp(least(fitting, kMinScratchRows / rows), 1, task.kv_head_count);
 
   Task tasks[kMaxHeadsPerTask];

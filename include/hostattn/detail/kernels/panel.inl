@@ -33,7 +33,7 @@ struct PanelScores {
 
   // From scaled dot products to final scores. `all` is the keys in every row's range.
   void edit(const MaskSpec& mask, KeyRange all, Cover cover, Matrix bias) const {
-    if (mask.softcap != 0) cap(Softcap(mask.softcap));
+    if (mask.softcap != 0) Softcap(mask.softcap).apply(scores[places.begin], length(places) * kPanelRows);
     if (mask.has_slopes) add_alibi(mask.slopes);
     if (cover == Cover::biased) add_tensors(bias);
     const KeyRange safe = intersect(places, {all.begin - start, all.end - start});
@@ -49,12 +49,6 @@ struct PanelScores {
   }
 
  private:
-  void cap(Softcap softcap) const {
-    for (Index j = places.begin; j < places.end; ++j) {
-      for (Index r = 0; r < count; r += kLanes) store(scores[j] + r, softcap(load(scores[j] + r)));
-    }
-  }
-
   void add_alibi(Span<const float> head_slopes) const {
     float slopes[kPanelRows] = {};
     float positions[kPanelRows] = {};

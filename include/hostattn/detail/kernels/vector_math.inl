@@ -83,14 +83,34 @@ struct Softcap {
 
   explicit Softcap(float limit) : cap(limit), to_exponent(limit != 0 ? -2 * kLog2OfE / limit : 0) {}
 
-  HOSTATTN_INLINE Vec operator()(Vec score) const {
-    const Vec exponent = max(splat(-30.0F), magnitude(score) * splat(to_exponent));  // tanh is 1 from there on
-    const Vec n = round(exponent);
-    const Vec r[] = {exponent - n};
-    Vec slope[1];
+  // In place, on a whole number of vectors.
+  void apply(float* scores, Index count) const {
+    constexpr Index kTogether = 4;
+    Index i = 0;
+    for (; i + kTogether * kLanes <= count; i += kTogether * kLanes) apply_to_vectors<kTogether>(scores + i);
+    for (; i < count; i += kLanes) apply_to_vectors<1>(scores + i);
+  }
+
+ private:
+  template <std::size_t kCount>
+  HOSTATTN_INLINE void apply_to_vectors(float* scores) const {
+    Vec n[kCount];
+    Vec r[kCount];
+    Vec slope[kCount];
+    HOSTATTN_UNROLL
+    for (std::size_t i = 0; i < kCount; ++i) {
+      // tanh is 1 from 2^-30 on.
+      const Vec exponent = max(splat(-30.0F), magnitude(load(scores + i * kLanes)) * splat(to_exponent));
+      n[i] = round(exponent);
+      r[i] = exponent - n[i];
+    }
     evaluate(kFineExp2Slope, r, slope);
-    const Vec power = times_power_of_two(splat(1.0F), n);
-    const Vec m = multiply_add(power * r[0], slope[0], power - splat(1.0F));
-    return m / (m + splat(2.0F)) * select(less(score, zeros()), splat(cap), splat(-cap));
+    HOSTATTN_UNROLL
+    for (std::size_t i = 0; i < kCount; ++i) {
+      const Vec power = times_power_of_two(splat(1.0F), n[i]);
+      const Vec m = multiply_add(power * r[i], slope[i], power - splat(1.0F));
+      const Vec signed_cap = select(less(load(scores + i * kLanes), zeros()), splat(cap), splat(-cap));
+      store(scores + i * kLanes, m / (m + splat(2.0F)) * signed_cap);
+    }
   }
 };
