@@ -106,12 +106,13 @@ class Lookahead {
   }
 
   HOSTATTN_INLINE void fetch_burst() {
-    Run& run = runs_[next_];
+    const Run run = runs_[next_];
     HOSTATTN_UNROLL
     for (Index offset = 0; offset < kBurstBytes; offset += kCacheLine) prefetch(run.address + offset);
-    run.address += kBurstBytes;
-    if (--run.bursts % kBurstsPerTurn != 0) return;
-    if (run.bursts != 0) runs_[kept_++] = run;
+    const Index left = run.bursts - 1;
+    const bool turn_is_over = left % kBurstsPerTurn == 0;
+    if (left != 0) runs_[turn_is_over ? kept_++ : next_] = {run.address + kBurstBytes, left};
+    if (!turn_is_over) return;
     if (++next_ != count_) return;
     count_ = kept_;
     next_ = kept_ = 0;

@@ -14,7 +14,10 @@ inline constexpr int kDecodeRows = 4;
 inline constexpr bool kWidensInRegisters = true;
 
 HOSTATTN_INLINE Vec splat(float x) { return _mm512_set1_ps(x); }
-HOSTATTN_INLINE Vec splat(f16 x) { return _mm512_cvtph_ps(_mm256_set1_epi16(static_cast<short>(x.bits))); }
+
+// The codes after the scale are converted too, and dropped: the conversion then reads memory directly.
+HOSTATTN_INLINE float scale_of(const q8_0& block) { return _mm_cvtss_f32(_mm_cvtph_ps(_mm_loadu_si64(&block))); }
+
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 HOSTATTN_INLINE Flags less(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 HOSTATTN_INLINE Flags differ(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ); }

@@ -13,7 +13,11 @@ inline constexpr int kDecodeRows = 4;
 inline constexpr bool kWidensInRegisters = true;
 
 HOSTATTN_INLINE Vec splat(float x) { return vdupq_n_f32(x); }
-HOSTATTN_INLINE Vec splat(f16 x) { return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(x.bits))); }
+
+HOSTATTN_INLINE float scale_of(const q8_0& block) {
+  return vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(block.scale.bits))), 0);
+}
+
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 HOSTATTN_INLINE Flags less(Vec a, Vec b) { return vcltq_f32(a, b); }
 HOSTATTN_INLINE Flags differ(Vec a, Vec b) { return vmvnq_u32(vceqq_f32(a, b)); }

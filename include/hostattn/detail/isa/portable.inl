@@ -43,7 +43,7 @@ struct Lanes {
 };
 
 HOSTATTN_INLINE Vec splat(float x) { return x - Vec{}; }
-HOSTATTN_INLINE Vec splat(f16 x) { return splat(static_cast<float>(x)); }
+HOSTATTN_INLINE float scale_of(const q8_0& block) { return static_cast<float>(block.scale); }
 
 // a * b + c, fused or not.
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }

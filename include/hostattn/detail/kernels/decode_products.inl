@@ -31,10 +31,7 @@ struct DecodeProducts {
       Index c = 0;
       Index offset = tile.offset;
       for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
-        HOSTATTN_UNROLL_TWICE  // any further, and the loads that compilers move forward spill the sums
-        for (Index part = 0; part < kParts; ++part) {
-          add_products(rows, offset, part, kLanes, {queries.data + c + part * kLanes, queries.stride}, sums);
-        }
+        add_block(rows, offset, {queries.data + c, queries.stride}, sums);
       }
       for (Index part = 0; c < channels; c += kLanes, ++part) {
         add_products(rows, offset, part, channels - c, {queries.data + c, queries.stride}, sums);
@@ -68,6 +65,44 @@ struct DecodeProducts {
   static constexpr int kSums = round_up(Index{kRows} * kKeys, 4);
   static constexpr Index kWidest = 8 * kRows <= kDecodeAccumulators ? 8 : kKeys;  // in vectors
 
+  // With one row, it is cheaper to apply a Q8_0 scale to the block's dot product, or to its weight, than to each code.
+  static constexpr bool kScalesOnce = std::is_same_v<T, q8_0> && kRows == 1;
+
+  HOSTATTN_INLINE static void add_block(const std::byte* const* rows, Index offset, Matrix queries,
+                                        Vec (&sums)[kSums]) {
+    if constexpr (kScalesOnce) {
+      HOSTATTN_UNROLL
+      for (int key = 0; key < kKeys; ++key) {
+        const std::byte* block = rows[key] + offset;
+        Vec dot = load(queries.data) * Block<T>::load_codes(block, 0);
+        HOSTATTN_UNROLL
+        for (Index part = 1; part < kParts; ++part) {
+          dot = multiply_add(load(queries.data + part * kLanes), Block<T>::load_codes(block, part), dot);
+        }
+        sums[key] = multiply_add(dot, splat(Block<T>::scale(block)), sums[key]);
+      }
+    } else {
+      HOSTATTN_UNROLL_TWICE  // any further, and the loads that compilers move forward spill the sums
+      for (Index part = 0; part < kParts; ++part) {
+        add_products(rows, offset, part, kLanes, {queries.data + part * kLanes, queries.stride}, sums);
+      }
+    }
+  }
+
+  // Adds one vector of a value, times its weight in each row, to column i of the sums.
+  template <std::size_t kVectors>
+  HOSTATTN_INLINE static void add_value(const std::byte* block, Index part, Index count, const float* weights, Index i,
+                                        Vec (&sums)[std::size_t{kRows}][kVectors]) {
+    if constexpr (kScalesOnce) {
+      sums[0][i] =
+          multiply_add(splat(*weights * Block<T>::scale(block)), Block<T>::load_codes(block, part), sums[0][i]);
+    } else {
+      const Vec v = Block<T>::load_part(block, part, count);
+      HOSTATTN_UNROLL
+      for (Index r = 0; r < kRows; ++r) sums[r][i] = multiply_add(splat(weights[r * kDecodeTile]), v, sums[r][i]);
+    }
+  }
+
   HOSTATTN_INLINE static void add_products(const std::byte* const* rows, Index offset, Index part, Index count,
                                            Matrix queries, Vec (&sums)[kSums]) {
     HOSTATTN_UNROLL
@@ -96,10 +131,7 @@ struct DecodeProducts {
         const std::byte* row = rows[j] + first_block;
         HOSTATTN_UNROLL
         for (Index i = 0; i < kVectors; ++i) {
-          const Vec v = Block<T>::load_part(row + i / kParts * block_stride, first_part + i % kParts, count);
-          HOSTATTN_UNROLL
-          for (Index r = 0; r < kRows; ++r)
-            sums[r][i] = multiply_add(splat(weights[r * kDecodeTile + j]), v, sums[r][i]);
+          add_value(row + i / kParts * block_stride, first_part + i % kParts, count, weights + j, i, sums);
         }
       }
     }

@@ -25,10 +25,15 @@ struct Block<q8_0> {
   static constexpr Index kChannels = q8_0::kChannels;
   static constexpr Index kParts = kChannels / kLanes;
 
+  HOSTATTN_INLINE static float scale(const std::byte* block) { return scale_of(*reinterpret_cast<const q8_0*>(block)); }
+
+  HOSTATTN_INLINE static Vec load_codes(const std::byte* block, Index part) {
+    return load(reinterpret_cast<const q8_0*>(block)->codes + part * kLanes);
+  }
+
   // The product is exact. Rows are whole blocks, so there is never a short count.
   HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part, Index /*count*/ = kLanes) {
-    const q8_0& quantised = *reinterpret_cast<const q8_0*>(block);
-    return load(quantised.codes + part * kLanes) * splat(quantised.scale);
+    return load_codes(block, part) * splat(scale(block));
   }
 };
 
