@@ -16,7 +16,7 @@ inline Isa best_isa() { return detail::best_isa(); }
 inline const char* isa_name(Isa isa = best_isa()) { return detail::isa_name(isa); }
 
 /// Whether Options::isa may name it.
-inline bool isa_available(Isa isa) { return isa == Isa::automatic || detail::includes(detail::best_isa(), isa); }
+inline bool isa_available(Isa isa) { return isa == Isa::automatic || detail::includes(detail::highest_isa(), isa); }
 
 /// Asks Linux to let this process use AMX. The permission is for the whole process and for good, and makes signal
 /// frames larger, so the library never asks by itself. It uses AMX whenever the process has the permission.

@@ -105,17 +105,32 @@ inline Status check_pages_written_once(const Append& append) {
   return {};
 }
 
-// `append` must not write to what `other` reads or writes, which may be itself.
-inline Status check_append_apart(const Append& append, const Append& other) {
+// Every pair of a long list's entries is compared, so each pass keeps the footprints of a batch of them.
+inline Status check_caches_apart(const Append& append, const Append& other) {
+  constexpr Index kBatch = 32;
+  for (Index first = 0; first < view_count(append.cache); first += kBatch) {
+    const Index count = least(kBatch, view_count(append.cache) - first);
+    Footprint written[kBatch];
+    for (Index i = 0; i < count; ++i) written[i] = view_of(append.cache, first + i);
+    for (Index j = 0; j < view_count(other.cache); ++j) {
+      const NamedFootprint entry{view_name(other.cache_name, other.cache, j), view_of(other.cache, j)};
+      for (Index i = 0; i < (&append == &other ? least(count, j - first) : count); ++i) {
+        if (!written[i].overlaps(entry.bytes)) continue;
+        return check_apart({view_name(append.cache_name, append.cache, first + i), written[i]}, {entry});
+      }
+    }
+  }
+  return {};
+}
+
+// `append` must not write to what `other`, which may be itself, reads.
+inline Status check_apart_from_source(const Append& append, const Append& other) {
   for (Index i = 0; i < view_count(append.cache); ++i) {
     const NamedFootprint written{view_name(append.cache_name, append.cache, i), view_of(append.cache, i)};
     HOSTATTN_TRY(check_apart(written, {{other.source_name, other.source},
                                        {"new_lens", other.new_lens},
                                        {"kv_lens", other.kv_lens},
                                        {"page_table", other.cache.table.entries}}));
-    for (Index j = &append == &other ? i + 1 : 0; j < view_count(other.cache); ++j) {
-      HOSTATTN_TRY(check_apart(written, {{view_name(other.cache_name, other.cache, j), view_of(other.cache, j)}}));
-    }
   }
   return {};
 }
@@ -125,7 +140,8 @@ inline Status check_append(const Append& append) {
   HOSTATTN_TRY(check_append_shapes(append));
   HOSTATTN_TRY(check_append_lengths(append));
   HOSTATTN_TRY(check_pages_written_once(append));
-  return check_append_apart(append, append);
+  HOSTATTN_TRY(check_apart_from_source(append, append));
+return check_caches_apart(append, append);
 }
 
 // Copies a row of any length. Within one element type it keeps the very bits.
@@ -206,8 +222,9 @@ inline Status append_both(const Append& keys, const Append& values) {
   if (keys.batch() != values.batch() || (keys.new_lens.empty() && k[kTokenAxis] != v[kTokenAxis])) {
     return invalid("k has shape ", k, " and v has ", v, "; they must hold the same tokens");
   }
-  HOSTATTN_TRY(check_append_apart(keys, values));
-  HOSTATTN_TRY(check_append_apart(values, keys));
+  HOSTATTN_TRY(check_apart_from_source(keys, values));
+HOSTATTN_TRY(check_apart_from_source(values, keys));
+HOSTATTN_TRY(check_caches_apart(keys, values));
   perform_append(keys);
   perform_append(values);
   return {};

@@ -79,18 +79,25 @@ inline const IsaChoice& isa_choice() {
   return choice;
 }
 
-inline Isa best_isa() {
+// It includes every back end that may be forced.
+inline Isa highest_isa() {
   const Isa best = isa_choice().best;
   return best == Isa::amx && !amx_permitted() ? Isa::avx512_bf16 : best;
+}
+
+// The processors that have AMX run AVX512-BF16's dot product no faster than the two multiply-adds that it replaces,
+// by LLVM's model of them. So without permission for AMX, they do better in f32.
+inline Isa best_isa() {
+  const Isa highest = highest_isa();
+  return highest == isa_choice().best ? highest : without_bf16(highest);
 }
 
 inline Status choose_isa(Isa wanted, Isa& chosen) {
   if (!isa_choice().status.ok()) return isa_choice().status;
   if (!is_known(wanted)) return invalid("isa has the unknown value ", static_cast<int>(wanted));
-  const Isa best = best_isa();
-  chosen = wanted == Isa::automatic ? best : wanted;
-  if (includes(best, chosen)) return {};
-  return unsupported("isa is ", isa_name(wanted), ", but the best that this process can use is ", isa_name(best));
+  chosen = wanted == Isa::automatic ? best_isa() : wanted;
+  if (wanted == Isa::automatic || includes(highest_isa(), wanted)) return {};
+  return unsupported("isa is ", isa_name(wanted), ", but this process can use at most ", isa_name(highest_isa()));
 }
 
 inline Status request_amx() {

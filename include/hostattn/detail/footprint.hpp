@@ -30,7 +30,9 @@ inline bool has_elements(const Extents& shape) {
 // A run of bytes, repeated along four axes whose strides are not negative.
 class Footprint {
  public:
-  // The view has passed check_view.
+  Footprint() = default;
+
+// The view has passed check_view.
   Footprint(const InputView& view) : begin_(reinterpret_cast<std::uintptr_t>(view.data)) {
     if (!has_elements(view.shape)) return;
     const Extents counts = step_counts(view);
@@ -96,7 +98,7 @@ class Footprint {
     return bytes;
   }
 
-  std::uintptr_t begin_;
+  std::uintptr_t begin_ = 0;
   Index size_ = 0;
   Index run_ = 0;
   int step_count_ = 0;
