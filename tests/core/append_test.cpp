@@ -162,5 +162,22 @@ TEST(Convert, RefusesAndWritesNothing) {
   EXPECT_TRUE(to.buffer().untouched());
 }
 
+TEST(AppendToList, AnyTwoEntriesThatOverlapAreRefused) {
+  constexpr std::size_t kEntries = 70;
+  const std::vector<float> tokens(kEntries, 1.0F);
+  std::vector<float> memory(kEntries, 0.0F);
+  const auto append_with = [&](std::size_t entry, std::size_t lying_at) {
+    std::vector<TensorView<float>> views(kEntries);
+    for (std::size_t i = 0; i < kEntries; ++i) views[i] = bnsd(&memory[i == entry ? lying_at : i], {1, 1, 1, 1});
+    return append_kv(bnsd(tokens.data(), {kEntries, 1, 1, 1}), list(views), {});
+  };
+  EXPECT_TRUE(fails(append_with(1, 0), {"cache[0] overlaps cache[1]"}));
+  EXPECT_TRUE(fails(append_with(32, 31), {"cache[31] overlaps cache[32]"}));
+  EXPECT_TRUE(fails(append_with(69, 68), {"cache[68] overlaps cache[69]"}));
+  EXPECT_EQ(memory, std::vector<float>(kEntries, 0.0F));
+  EXPECT_TRUE(succeeds(append_with(0, 0)));
+  EXPECT_EQ(memory, tokens);
+}
+
 }  // namespace
 }  // namespace hostattn::test

@@ -142,6 +142,25 @@ TEST(Threads, OnlyLargeCallsUseTheExecutor) {
   EXPECT_EQ(executor.indices_run(), 2);
 }
 
+TEST(Threads, SmallerCallsUseAnExecutorInSteadyUse) {
+  struct Spinning : Backwards {
+    using Backwards::Backwards;
+    [[nodiscard]] bool in_steady_use() const { return steady; }
+    bool steady = false;
+  } executor(2);
+  Scenario modest;
+  modest.sequences = {{1, 128}};
+  modest.heads = modest.kv_heads = 16;
+  modest.value_size = modest.head_size = 64;
+  Trial trial(modest);
+  trial.call().options.executor = executor;
+  ASSERT_TRUE(succeeds(trial.run()));
+  EXPECT_EQ(executor.indices_run(), 0);
+  executor.steady = true;
+  ASSERT_TRUE(succeeds(trial.run()));
+  EXPECT_EQ(executor.indices_run(), 2);
+}
+
 TEST(Threads, ExecutorsFailureIsTheCalls) {
   ParallelFor broken(2, [](int, Work) { return Status(StatusCode::out_of_memory, "no threads today"); });
   Trial trial(mixed_batch());
