@@ -33,7 +33,6 @@ install() {
     return 1
   fi
   echo "Installing $wanted into $prefix" >&2
-  rm -rf "$prefix"
   mkdir -p "$cache"
   cp "$wanted" "$prefix.yml" # micromamba writes beside the file, and in a checkout it should not.
   if ! PIP_COMPILE=0 micromamba create -y -p "$prefix" -f "$prefix.yml" >"$prefix.log" 2>&1; then
@@ -68,8 +67,10 @@ type_check() {
   "$cache/$1/bin/mypy" --config-file $here/mypy.ini --cache-dir "$cache/$1/mypy" --no-error-summary "$here/$1"
 }
 
+# Paths are looked up afresh, as the cache may have moved.
 configure() {
   cmake -S $here -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli -DENGINES="$1" \
+    -U "TORCH_*" -U "ONNXRUNTIME_*" -U "GGML_*" -U Eigen3_DIR \
     -DTORCH_ROOT="$cache/pytorch" -DONNXRUNTIME_ROOT="$cache/onnxruntime" -DGGML_ROOT="$cache/ggml" \
     -DNEWEST_ROOT="$cache/newest" -DMPI_EXECUTABLE_SUFFIX=.mpich >/dev/null
 }
