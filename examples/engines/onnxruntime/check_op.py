@@ -15,12 +15,14 @@ Feeds = dict[str, NDArray[Any]]
 THREADS = 2
 # On the relative L2 difference: hostattn's own bound, plus 2e-6 for the stock operator's rounding.
 BOUNDS = {"float32": 4e-6, "float16": 6.02e-4}
+# No case has both softcap and a mask: the stock operator caps after masking, which gives hidden keys weight.
 # name: batch, heads, KV heads, queries, keys, head size, whether there is a padding mask, attributes
 CASES: dict[str, tuple[int, int, int, int, int, int, bool, dict[str, Any]]] = {
     "padded encoder": (4, 12, 12, 256, 256, 64, True, {}),
     "causal prefill": (1, 32, 8, 512, 512, 128, False, {"is_causal": 1}),
     "decode": (1, 32, 8, 1, 4099, 128, False, {}),
     "softcap, scale": (2, 6, 2, 77, 301, 80, False, {"softcap": 2.0, "scale": 0.1}),
+    "causal, uneven": (2, 6, 2, 77, 301, 80, False, {"is_causal": 1}),
 }
 
 
