@@ -2,7 +2,9 @@
 hostattn_add_test(adapters_eigen SOURCES eigen_test.cpp LIBRARIES Eigen3::Eigen)
 
 find_package(OpenMP QUIET COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  message(STATUS "The OpenMP adapter is left out: TSan cannot see the barriers inside libgomp, and reports false races")
+elseif(OpenMP_CXX_FOUND)
   hostattn_add_test(adapters_openmp SOURCES openmp_test.cpp LIBRARIES OpenMP::OpenMP_CXX)
 else()
   message(WARNING "This compiler has no OpenMP, so its adapter will not be tested")
