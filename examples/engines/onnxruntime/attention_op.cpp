@@ -55,6 +55,16 @@ T attribute(const OrtKernelInfo* info, const char* name, T fallback) {
   }
 }
 
+// Attributes cannot be listed, so this asks for each of the others that ONNX's operator has.
+void refuse_other_attributes(const OrtKernelInfo* info) {
+  for (const char* name : {"q_num_heads", "kv_num_heads", "qk_matmul_output_mode", "softmax_precision"}) {
+    const auto value = attribute<std::int64_t>(info, name, 0);
+    if (value == 0) continue;
+    throw Ort::Exception("hostattn: " + std::string(name) + " is " + std::to_string(value) + ", but is not supported",
+                         ORT_INVALID_ARGUMENT);
+  }
+}
+
 void run_task(void* job, std::size_t task) {
   // It fails only for a task that is out of range.
   static_cast<void>(static_cast<const hostattn::Job*>(job)->run_task(static_cast<std::int64_t>(task)));
@@ -64,6 +74,7 @@ template <class T>
 class Attention {
  public:
   Attention(const OrtApi* /*api*/, const OrtKernelInfo* info) : softcap_{attribute(info, "softcap", 0.0F)} {
+    refuse_other_attributes(info);
     if (attribute<std::int64_t>(info, "is_causal", 0) != 0) causal_ = mask::Causal{};
     options_.alignment = hostattn::Alignment::top_left;  // What is_causal means in ONNX, without a past.
     options_.scale = attribute(info, "scale", options_.scale);

@@ -95,6 +95,7 @@ def main() -> int:
     results.append(refuses(library, (1, 5, 4, 8), {}, "heads"))
     results.append(refuses(library, (1, 4, 16), {}, "Q has 3 dimensions"))
     results.append(refuses(library, (1, 2, 4, 8), {"scale": 1}, "type"))
+    results.append(refuses(library, (1, 2, 4, 8), {"softmax_precision": 11}, "softmax_precision is 11"))
     return 0 if all(results) else 1
 
 
