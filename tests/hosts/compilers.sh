@@ -7,13 +7,23 @@ embed() {
   "$out/loader" "$out/$check.so"
 }
 
-gcc12_cxx17_O2() { embed g++-12 -std=c++17 -O2; }
 gcc12_cxx20_O0_no_exceptions() { embed g++-12 -std=c++20 -O0 -fno-exceptions -fno-rtti; }
-gcc12_cxx20_native_lto() { embed g++-12 -std=c++20 -O2 -march=native -flto -fvisibility=hidden; }
 clang14_cxx17_O2_no_exceptions() { embed clang++-14 -std=c++17 -O2 -fno-exceptions -fno-rtti; }
 clang14_cxx20_O0() { embed clang++-14 -std=c++20 -O0; }
 clang19_cxx20_native_lto() { embed clang++-19 -std=c++20 -O2 -march=native -flto; }
 clang19_cxx17_O0() { embed clang++-19 -std=c++17 -O0; }
+
+# The host has included the intrinsics first, as Eigen does.
+gcc12_cxx17_O2() {
+  local intrinsics=immintrin.h
+  [[ $(uname -m) == x86_64 ]] || intrinsics=arm_neon.h
+  embed g++-12 -std=c++17 -O2 -include "$intrinsics"
+}
+
+# g++ 12 warns of its own AVX-512 intrinsics, and under LTO it forgets the pragmas that silence that.
+gcc12_cxx20_native_lto() {
+  embed g++-12 -std=c++20 -O2 -march=native -flto -fvisibility=hidden -Wno-uninitialized -Wno-maybe-uninitialized
+}
 
 # What a compiler without target regions or vector extensions gets.
 scalar_portable() {

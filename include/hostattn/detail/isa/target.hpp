@@ -8,14 +8,7 @@
 #include <hostattn/detail/config.hpp>
 
 #if defined(HOSTATTN_HAS_AVX2)
-// g++ 12 warns of the intrinsics' own deliberately undefined values.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #include <immintrin.h>
-#pragma GCC diagnostic pop
 #elif defined(HOSTATTN_HAS_NEON)
 #include <arm_neon.h>
 #endif
@@ -27,8 +20,14 @@
   HOSTATTN_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define HOSTATTN_END_TARGET HOSTATTN_PRAGMA(clang attribute pop)
 #else
-#define HOSTATTN_BEGIN_TARGET(features) HOSTATTN_PRAGMA(GCC push_options) HOSTATTN_PRAGMA(GCC target(features))
-#define HOSTATTN_END_TARGET HOSTATTN_PRAGMA(GCC pop_options)
+// g++ 12 warns of the intrinsics' own deliberately undefined values, wherever they are inlined.
+#define HOSTATTN_BEGIN_TARGET(features)                     \
+  HOSTATTN_PRAGMA(GCC push_options)                         \
+  HOSTATTN_PRAGMA(GCC target(features))                     \
+  HOSTATTN_PRAGMA(GCC diagnostic push)                      \
+  HOSTATTN_PRAGMA(GCC diagnostic ignored "-Wuninitialized") \
+  HOSTATTN_PRAGMA(GCC diagnostic ignored "-Wmaybe-uninitialized")
+#define HOSTATTN_END_TARGET HOSTATTN_PRAGMA(GCC diagnostic pop) HOSTATTN_PRAGMA(GCC pop_options)
 #endif
 
 // Lists of features, because naming a processor older than the user's stops g++ from inlining.
