@@ -32,7 +32,7 @@ class Footprint {
  public:
   Footprint() = default;
 
-// The view has passed check_view.
+  // The view has passed check_view.
   Footprint(const InputView& view) : begin_(reinterpret_cast<std::uintptr_t>(view.data)) {
     if (!has_elements(view.shape)) return;
     const Extents counts = step_counts(view);
