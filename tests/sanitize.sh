@@ -29,9 +29,12 @@ for sanitizer; do
     address)
       UBSAN_OPTIONS=print_stacktrace=1 check address '-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
       ;;
-    thread) # Threads share the same memory on every back end, so the wider ones are left out.
+    thread)
+      # Threads share the same memory on every back end, so the wider ones are left out. So is OpenMP: libgomp is not
+      # instrumented, and TSan takes its barriers for races.
       GTEST_FILTER='-LongProperty.*:LongShapes.*:LongKnownFaults.*:LongSpecialCases.*:LongSameBits.InAny*:LongSameBits.Repro*:Float16.*' \
-        TSAN_OPTIONS=halt_on_error=1 check thread -fsanitize=thread '-DHOSTATTN_WITHOUT=AVX512;NEON_BF16'
+        TSAN_OPTIONS=halt_on_error=1 \
+        check thread -fsanitize=thread '-DHOSTATTN_WITHOUT=AVX512;NEON_BF16' -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON
       ;;
     *) sed -n '2,/^set/s/^# //p' tests/sanitize.sh >&2 && exit 2 ;;
   esac

@@ -17,3 +17,8 @@ if(DLPACK_INCLUDE_DIR)
 else()
   message(WARNING "dlpack/dlpack.h (Debian: libdlpack-dev) was not found, so its adapter will not be tested")
 endif()
+
+# Eigen's pool has fences, which g++ warns that TSan cannot follow.
+if(TARGET adapters_eigen)
+  target_compile_options(adapters_eigen PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()
