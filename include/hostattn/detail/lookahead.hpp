@@ -33,7 +33,10 @@ class Lookahead {
     const Index blocks = quantised ? channels / q8_0::kChannels : divide_up(channels, kNzBlock);
     Index bytes = format.element_stride * (quantised ? 1 : kNzBlock);
     Repeat axes[] = {{blocks, format.block_stride}, tokens, heads};
-    if (!quantised && format.block_stride == bytes) axes[0] = {channels, bytes = format.element_stride};
+    if (!quantised && format.block_stride == bytes) {  // ND, where the last block may be short
+      bytes = format.element_stride;
+      axes[0] = {channels, bytes};
+    }
     for (int pass = 0; pass < 2; ++pass) {  // an axis that continues a run of bytes joins it
       for (Repeat& axis : axes) {
         if (axis.stride != bytes) continue;

@@ -65,9 +65,9 @@ struct Scratch {
   float* outputs;  // rows x value size
   float* maxima;   // per row
   float* sums;     // per row
-  float* scores;
-  float* bias;  // one panel x one tile, from mask tensors
-  float* keys;  // one tile, widened
+  float* scores;   // one panel x one tile
+  float* bias;     // the same, from mask tensors
+  float* keys;     // one tile, widened
   float* values;
   float* staging;  // rows on their way into or out of another layout
 };

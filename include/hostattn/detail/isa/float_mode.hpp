@@ -1,6 +1,7 @@
 // The floating-point mode that kernels run in: round to nearest, no traps, and subnormal results flushed to zero.
 // Flushing keeps tiny weights from taking the slow path; and because every thread sets the same mode, the caller's
 // cannot make bits depend on which thread ran a task. The caller's mode and flags come back afterwards.
+// The hint for a spinning thread is here too, as the only other instruction that is no part of a back end.
 #pragma once
 
 #include <hostattn/detail/config.hpp>

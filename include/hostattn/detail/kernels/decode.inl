@@ -12,7 +12,10 @@ class DecodeTiles {
         lookahead_(lookahead),
         in_place_(has_dense_blocks(cache.format()) && (kWidensInRegisters || cache.format().dtype == DType::f32)) {}
 
-  [[nodiscard]] Index row_bytes() const { return channels_ * least(size_of(cache_.format().dtype), sizeof(float)); }
+  [[nodiscard]] Index row_bytes() const {
+    const DType dtype = cache_.format().dtype;
+    return (dtype == DType::q8_0 ? channels_ / q8_0::kChannels : channels_) * size_of(dtype);
+  }
 
   [[nodiscard]] bool has_heads_together() const { return cache_.head_stride() <= kDecodeTile * row_bytes(); }
 
@@ -45,7 +48,6 @@ class DecodeTiles {
   Matrix spare_;
   Lookahead& lookahead_;
   bool in_place_;
-
   const std::byte* rows_[kDecodeTile];
   const std::byte* spare_rows_[kDecodeTile];
 };
@@ -62,7 +64,6 @@ class DecodeHead {
         count_(task.stripe->rows),
         queries_{scratch_.queries, tile_stride(geometry_.head_size)},
         outputs_{scratch_.outputs, tile_stride(geometry_.value_size)},
-
         bias_{scratch_.bias, kDecodeTile} {}
 
   // Returns the keys that some row may see.
@@ -96,9 +97,10 @@ class DecodeHead {
       decode_functions(key_tile.dtype, group_from(r)).score(key_tile, queries_.from_row(r), scores[r]);
     }
 
-    float rescale[kMaxDecodeRows];
-    if (mask_.softcap != 0)
+    if (mask_.softcap != 0) {  // all rows in one sweep; what lies between their places is never used
       Softcap(mask_.softcap).apply(scores[0] + places.begin, (count_ - 1) * kDecodeTile + length(places));
+    }
+    float rescale[kMaxDecodeRows];
     for (Index r = 0; r < count_; ++r) edit_scores(r, start, places, cover, scores[r]);
     for (Index r = 0; r < count_; ++r) rescale[r] = update_softmax(r, places, scores[r]);
 
@@ -135,7 +137,6 @@ class DecodeHead {
     const Vec end = splat(place_in_tile(row.keys.end, start));
     for (Index j = places.begin; j < places.end; j += kLanes) {
       Vec score = load(scores + j);
-
       if (alibi) score = multiply_add(slope, magnitude(position - counting_from(j)), score);
       if (cover == Cover::biased) score = add_bias(score, load(bias_[r] + j));
       if (at_edge) score = select_range(counting_from(j), begin, end, score, splat(kHidden));
@@ -170,7 +171,6 @@ class DecodeHead {
   Index count_;
   Matrix queries_;
   Matrix outputs_;
-
   Matrix bias_;
 };
 

@@ -1,6 +1,5 @@
 // Decode's two micro-kernels. Channels lie in the lanes. K and V are read where they are, and widened in registers,
 // so each load serves kRows query rows. They tell the lookahead of each multiply-add of two floats.
-
 // Scores and weights are [row][kDecodeTile].
 
 // A tile of K or V whose blocks are dense. The row of the key at place j starts at `rows[j] + offset`.
@@ -40,8 +39,9 @@ struct DecodeProducts {
       HOSTATTN_UNROLL
       for (int i = 0; i < kSums; i += 4) store_sums(dots + i, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
       HOSTATTN_UNROLL
-      for (Index r = 0; r < kRows; ++r)
+      for (Index r = 0; r < kRows; ++r) {
         std::memcpy(scores + r * kDecodeTile + j, dots + r * kKeys, kKeys * sizeof(float));
+      }
     }
   }
 
