@@ -4,6 +4,8 @@
 // A row's bits do not depend on its task: tiles start at multiples of kPrefillTile, sums run in the order of the keys,
 // and a hidden key, like a skipped tile, adds an exact zero.
 
+#include <hostattn/detail/kernels/prefill_tiles.inl>
+
 class Prefill {
  public:
   explicit Prefill(const Task& task)
@@ -12,39 +14,34 @@ class Prefill {
         geometry_(task.problem->geometry),
         scratch_(task.scratch),
         panels_(divide_up(task.stripe->rows, kPanelRows)),
-        depth_(round_up(divide_up(geometry_.head_size, Product::kPack), Product::kDepthStep)),
-        keys_(cache_rows(task, task.problem->k)),
-        values_(cache_rows(task, task.problem->v)) {}
+        depth_(depth_of(geometry_)) {}
 
   void run() {
     const MaskTensors tensors(mask_);
     list_rows(task_);
     tensors.trim(scratch_.rows, task_.stripe->rows);
     Reach reaches[kMaxBlockRows / kPanelRows];
+    KeyRange reach{0, 0};
     for (Index p = 0; p < panels_; ++p) {
       reaches[p] = reach_of(rows_of(p), count_of(p));
-      reach_ = hull(reach_, reaches[p].some);
+      reach = hull(reach, reaches[p].some);
       start_panel(p);
     }
 
+    PrefillTiles tiles(task_, reach, lookahead_);
     Product::begin();
-    for (Index start = round_down(reach_.begin, kPrefillTile); start < reach_.end; start += kPrefillTile) {
-      bool loaded = false;
+    for (Index start = round_down(reach.begin, kPrefillTile); start < reach.end; start += kPrefillTile) {
       for (Index p = 0; p < panels_; ++p) {
         const KeyRange keys = intersect(reaches[p].some, {start, start + kPrefillTile});
         if (is_empty(keys)) continue;
         const Cover cover = tensors.read_tile(rows_of(p), count_of(p), start, keys, bias());
         if (cover == Cover::hidden) continue;
-        if (!loaded) {
-          load_tile(start);
-          look_beyond(start);
-          loaded = true;
-        }
+        tiles.move_to(start);
         const PanelScores panel{rows_of(p), count_of(p), start, places_of(keys, start), {scratch_.scores, kPanelRows}};
         if (count_of(p) > kPanelRows / 2) {
-          attend<kPanelVectors>(p, panel, reaches[p].all, cover);
+          attend<kPanelVectors>(tiles, p, panel, reaches[p].all, cover);
         } else {
-          attend<kPanelVectors / 2>(p, panel, reaches[p].all, cover);
+          attend<kPanelVectors / 2>(tiles, p, panel, reaches[p].all, cover);
         }
       }
     }
@@ -54,14 +51,6 @@ class Prefill {
   }
 
  private:
-  // Keys are the height of one product and the depth of the other.
-  static constexpr Index kKeyStep = most(Product::kHeightStep, Index{Product::kPack} * Product::kDepthStep);
-  static_assert(kPrefillTile % kKeyStep == 0 && kKeyStep % 2 == 0);
-
-  static KeyRange places_of(KeyRange keys, Index start) {
-    return {round_down(keys.begin - start, kKeyStep), round_up(keys.end - start, kKeyStep)};
-  }
-
   [[nodiscard]] const TaskRow* rows_of(Index p) const { return scratch_.rows + p * kPanelRows; }
   [[nodiscard]] Index count_of(Index p) const { return least(kPanelRows, task_.stripe->rows - p * kPanelRows); }
   [[nodiscard]] Index output_height() const { return round_up(geometry_.value_size, kNzBlock); }
@@ -98,84 +87,19 @@ class Prefill {
     }
   }
 
-  [[nodiscard]] KeyRange reach_in_tile(Index start) const { return intersect(reach_, {start, start + kPrefillTile}); }
-
-  // Keys that only pad the tile are never read. Their values are zeros, and their scores are hidden whatever they are.
-  void load_tile(Index start) {
-    const KeyRange keys = reach_in_tile(start);
-    const KeyRange loaded{keys.begin - start, keys.end - start};
-    const KeyRange padded = places_of(keys, start);
-    const bool in_place = Product::kPack == 1 && length(padded) == length(loaded);
-    const std::byte* rows[kPrefillTile];
-    first_place_ = padded.begin;
-
-    if (const float* dense = in_place ? keys_.dense_floats(keys, geometry_.head_size) : nullptr) {
-      key_tile_ = {dense, geometry_.head_size, 1};
-    } else {
-      const Matrix tile{scratch_.keys, tile_stride(depth_)};
-      keys_.locate(keys, rows);
-      Operands::pack_rows(keys_.format(), rows, length(keys), geometry_.head_size, tile.from_row(loaded.begin));
-      key_tile_ = {tile[padded.begin], tile.stride, 1};
-    }
-
-    const bool whole_blocks = geometry_.value_size % Product::kHeightStep == 0;
-    if (const float* dense = in_place && whole_blocks ? values_.dense_floats(keys, geometry_.value_size) : nullptr) {
-      value_tile_ = {dense, 1, geometry_.value_size};
-    } else {
-      values_.locate(keys, rows + loaded.begin);
-      Operands::pack_values(values_.format(), rows, loaded, padded, geometry_.value_size, scratch_.values,
-                            scratch_.staging);
-      value_tile_ = Operands::values_from(scratch_.values, geometry_.value_size, padded.begin);
-    }
-  }
-
-  // After a tile comes the next one; after the last, this head's output and the beginning of the next head.
-  void look_beyond(Index start) {
-    const bool last = start + kPrefillTile >= reach_.end;
-    lookahead_.clear();
-    if (!last) {
-      look_at_tile(keys_, values_, start + kPrefillTile);
-    } else {
-      if (task_.stripe->splits == 1) look_at_rows(task_.problem->out, task_.kv_head);
-      if (task_.kv_head_count > 1) {
-        const Task next = skip_heads(task_, 1);
-        look_at_rows(task_.problem->q, next.kv_head);
-        look_at_tile(cache_rows(next, next.problem->k), cache_rows(next, next.problem->v),
-                     round_down(reach_.begin, kPrefillTile));
-      }
-    }
-    const Index words_per_key = depth_ + geometry_.value_size / Product::kPack;
-    lookahead_.spread_over(round_up(task_.stripe->rows, kPanelRows / 2) * length(reach_in_tile(start)) * words_per_key);
-  }
-
-  void look_at_tile(const CacheRows& keys, const CacheRows& values, Index start) {
-    lookahead_.add(keys, geometry_.head_size, reach_in_tile(start), 1);
-    lookahead_.add(values, geometry_.value_size, reach_in_tile(start), 1);
-  }
-
-  void look_at_rows(const InputView& view, Index kv_head) {
-    const Index group = geometry_.heads / geometry_.kv_heads;
-    const Index first = scratch_.rows[0].query.index;
-    const Index queries = scratch_.rows[task_.stripe->rows - 1].query.index - first + 1;
-    lookahead_.add(row_format(view), view.shape[kChannelAxis],
-                   row_of_sequence(view, task_.stripe->sequence, task_.sequence.q_start, kv_head * group, first),
-                   {queries, view.byte_strides[kTokenAxis]}, {group, view.byte_strides[kHeadAxis]});
-  }
-
   template <int kVectors>
-  void attend(Index p, const PanelScores& panel, KeyRange seen_by_all, Cover cover) {
+  void attend(const PrefillTiles& tiles, Index p, const PanelScores& panel, KeyRange seen_by_all, Cover cover) {
     const KeyRange places = panel.places;
-    const Index skipped = places.begin - first_place_;
     alignas(kCacheLine) float factors[kPanelRows];
     for (Index r = 0; r < kPanelRows; r += kLanes) store(factors + r, splat(task_.problem->options.scale));
-    multiply<kVectors, Into::scores>(key_tile_.from(skipped, 0), length(places), queries_of(p), depth_, factors,
+    multiply<kVectors, Into::scores>(tiles.keys_from(places.begin), length(places), queries_of(p), depth_, factors,
                                      panel.scores[places.begin]);
 
     panel.edit(mask_, seen_by_all, cover, bias());
     update_softmax<kVectors>(p, places, factors);
 
     multiply<kVectors, Into::outputs>(
-        value_tile_.from(0, skipped / Product::kPack), round_up(geometry_.value_size, Product::kHeightStep),
+        tiles.values_from(places.begin), round_up(geometry_.value_size, Product::kHeightStep),
         panel.scores[places.begin / Product::kPack], length(places) / Product::kPack, factors, outputs_of(p));
   }
 
@@ -259,12 +183,6 @@ class Prefill {
   const Scratch& scratch_;
   Index panels_;
   Index depth_;  // of a query, in words
-  CacheRows keys_;
-  CacheRows values_;
-  Index first_place_ = 0;  // where the two tiles begin
-  Factor key_tile_{};      // [key][channel]
-  Factor value_tile_{};    // [channel][key]
-  KeyRange reach_{0, 0};
   Lookahead lookahead_;
 };
 
