@@ -13,10 +13,12 @@
 #define HOSTATTN_INLINE __attribute__((always_inline)) inline
 #define HOSTATTN_NOINLINE __attribute__((noinline))
 #define HOSTATTN_COLD __attribute__((cold, noinline))
+#define HOSTATTN_RARELY(condition) __builtin_expect(condition, false)
 #else
 #define HOSTATTN_INLINE inline
 #define HOSTATTN_NOINLINE
 #define HOSTATTN_COLD
+#define HOSTATTN_RARELY(condition) (condition)
 #endif
 
 // Loops over registers must be unrolled by request: g++ -O2 otherwise keeps their accumulators in memory.

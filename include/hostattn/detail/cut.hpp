@@ -24,14 +24,16 @@ inline constexpr Index kMinBlockRows = 64;
 
 inline Index group_size(const Geometry& geometry) { return geometry.heads / geometry.kv_heads; }
 
-// The prefill kernel pays for whole vectors of rows, so the decode kernel takes the counts that would leave too many
-// lanes empty. A reproducible row cannot depend on its company, and so always takes the prefill kernel.
+// The prefill kernel pays to pack each tile, and for whole vectors of rows. So the decode kernel takes the lowest
+// counts, and those that would leave too many lanes empty. A reproducible row cannot depend on its company, and so
+// always takes the prefill kernel.
 inline bool takes_decode_kernel(const Geometry& geometry, Index q_len) {
   const Index rows = q_len * group_size(geometry);
   if (geometry.reproducible || rows > kMaxDecodeRows) return false;
   const Index lanes = includes(geometry.isa, Isa::avx512) ? 16 : 8;
-  const Index break_even_percent = info_of(geometry.isa).is_bf16 ? 60 : 75;
-  return 100 * rows <= break_even_percent * round_up(rows, lanes);
+  const Index f32_percent = lanes == 16 ? 75 : 85;
+  const Index break_even_percent = info_of(geometry.isa).is_bf16 ? 60 : f32_percent;
+  return rows <= 8 || 100 * rows <= break_even_percent * round_up(rows, lanes);
 }
 
 // The more rows share a widened tile the better, while their queries and outputs stay within 256 KiB of cache.

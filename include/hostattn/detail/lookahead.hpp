@@ -1,8 +1,9 @@
 // Fetches the rows that a kernel will need next while it computes with the present ones.
 //
 // The order in which a micro-kernel reads is a poor one to fetch in. So rows are joined into the longest runs of bytes
-// that their layout allows, and the runs take turns of 1 KiB, which keeps several of the hardware's own streams going.
-// The fetches are spread evenly over the arithmetic, so that neither memory nor the multipliers stand idle.
+// that their layout allows, and the two halves of the list, usually K and V, are fetched side by side: memory serves
+// two steady streams better than one or many. The fetches are spread finely over the arithmetic, because a burst would
+// take all of the cache's miss buffers and stall the kernel's own loads.
 #pragma once
 
 #include <hostattn/detail/arithmetic.hpp>
@@ -15,7 +16,7 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_BASELINE {
 
-// Into the L2 cache, which can have more misses in flight than L1, and leaves the tile in use where it is.
+// Into the L2 cache, on processors that tell the levels apart, so that the tile in use stays where it is.
 HOSTATTN_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
 #if defined(__GNUC__)
   __builtin_prefetch(address, 0, 2);
@@ -24,7 +25,15 @@ HOSTATTN_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
 
 class Lookahead {
  public:
-  void clear() { next_ = count_ = kept_ = bursts_ = credit_ = rate_ = 0; }
+  Lookahead() { clear(); }
+
+  // With nothing to fetch, a Fetcher is given this object's own memory.
+  void clear() {
+    run_count_ = bytes_ = leg_count_ = leg_ = rate_ = 0;
+    const auto* end = reinterpret_cast<const std::byte*>(&offset_ + 1);
+    legs_[0] = {{end, end}, 1};
+    offset_ = -1;
+  }
 
   // Adds the rows of some tokens in some heads.
   void add(const RowFormat& format, Index channels, const std::byte* first, Repeat tokens, Repeat heads) {
@@ -58,79 +67,129 @@ class Lookahead {
     });
   }
 
-  // All that was added will have been fetched when `advance` has been told of this much work, in any unit.
-  // It touches each memory page at once, so that the walks of the page tables overlap instead of stalling one by one.
+  // All that was added will have been fetched when Fetchers have stepped through this much work, in any unit.
   void spread_over(Index work) {
-    constexpr Index kPageBytes = 4096;
-    rate_ = divide_up(bursts_ * kWholeBurst, most(work, 1));
-    for (Index i = 0; i < count_; ++i) {
-      for (Index offset = 0; offset < runs_[i].bursts * kBurstBytes; offset += kPageBytes) {
-        prefetch(runs_[i].address + offset);
-      }
-    }
+    const Index half = round_up(bytes_ / 2, kCacheLine);
+    if (half == 0) return;
+    pair_halves(half);
+    offset_ = -legs_[0].bytes;
+    rate_ = divide_up(half << kRateBits, most(work, 1));
   }
 
-  HOSTATTN_INLINE void advance(Index work) {
-    credit_ += work * rate_;
-    while (credit_ >= kWholeBurst) {
-      credit_ -= kWholeBurst;
-      fetch_burst();
-    }
-  }
-
-  // For rows that are needed now: their misses then overlap.
-  void fetch_all() {
-    while (count_ != 0) fetch_burst();
-  }
+  // For an outer loop: fetches at once what this much work stands for.
+  HOSTATTN_INLINE void advance(Index work);
 
  private:
+  friend class Fetcher;
+
+  // Whole cache lines.
   struct Run {
     const std::byte* address;
-    Index bursts;
+    Index bytes;
+  };
+
+  // A stretch of each half. Offsets count up to its end, from -bytes.
+  struct Leg {
+    const std::byte* ends[2];
+    Index bytes;
   };
 
   static constexpr Index kMaxRuns = 384;  // of an odder layout, the rest is not fetched ahead
-  static constexpr Index kBurstBytes = 4 * kCacheLine;
-  static constexpr Index kBurstsPerTurn = 4;
-  static constexpr Index kWholeBurst = Index{1} << 24;  // credit is in fixed point
+  static constexpr int kRateBits = 24;    // the rate is in fixed point
+
+  [[nodiscard]] HOSTATTN_INLINE Index bytes_for(Index work) const {
+    return (work * rate_ + (Index{1} << kRateBits) - 1) >> kRateBits;
+  }
 
   void add_runs(const std::byte* first, Index bytes, Repeat repeat) {
-    const Index count = least(repeat.count, kMaxRuns - count_);
+    const Index count = least(repeat.count, kMaxRuns - run_count_);
     Index total = 0;
     for (Index i = 0; i < count; ++i) {
       const std::byte* address = first + i * repeat.stride;
       const Index lead = as_index(reinterpret_cast<std::uintptr_t>(address) % kCacheLine);
-      const Index bursts = divide_up(lead + bytes, kBurstBytes);
-      runs_[count_ + i] = {address, bursts};
-      total += bursts;
+      runs_[run_count_ + i] = {address - lead, round_up(lead + bytes, kCacheLine)};
+      total += runs_[run_count_ + i].bytes;
     }
-    count_ += count;
-    bursts_ += total;
+    run_count_ += count;
+    bytes_ += total;
   }
 
-  HOSTATTN_INLINE void fetch_burst() {
-    const Run run = runs_[next_];
-    HOSTATTN_UNROLL
-    for (Index offset = 0; offset < kBurstBytes; offset += kCacheLine) prefetch(run.address + offset);
-    const Index left = run.bursts - 1;
-    const bool turn_is_over = left % kBurstsPerTurn == 0;
-    if (left != 0) runs_[turn_is_over ? kept_++ : next_] = {run.address + kBurstBytes, left};
-    if (!turn_is_over) return;
-    if (++next_ != count_) return;
-    count_ = kept_;
-    next_ = kept_ = 0;
-    if (count_ == 0) credit_ = rate_ = 0;
+  // Walks from the start of the list and from `half` bytes before its end. A leg stops where either run does.
+  void pair_halves(Index half) {
+    Index runs[2] = {0, 0};
+    Index done[2] = {0, bytes_ - half};
+    while (done[1] >= runs_[runs[1]].bytes) done[1] -= runs_[runs[1]++].bytes;
+    while (runs[1] < run_count_) {
+      Leg& leg = legs_[leg_count_++];
+      leg.bytes = least(runs_[runs[0]].bytes - done[0], runs_[runs[1]].bytes - done[1]);
+      HOSTATTN_UNROLL
+      for (int side = 0; side < 2; ++side) {
+        done[side] += leg.bytes;
+        leg.ends[side] = runs_[runs[side]].address + done[side];
+        if (done[side] < runs_[runs[side]].bytes) continue;
+        done[side] = 0;
+        ++runs[side];
+      }
+    }
   }
 
-  // The runs from next_ to count_ are still to have this round's turn, and the first kept_ will have the next round's.
-  Index next_ = 0;
-  Index count_ = 0;
-  Index kept_ = 0;
-  Index bursts_ = 0;
-  Index credit_ = 0;
-  Index rate_ = 0;
+  Index run_count_ = 0;
+  Index bytes_ = 0;
+  Index leg_count_ = 0;
+  Index leg_ = 0;     // the one being fetched
+  Index offset_ = 0;  // in it
+  Index rate_ = 0;    // bytes of each half for a unit of work; 0 when there is nothing left
   Run runs_[kMaxRuns];
+  Leg legs_[kMaxRuns + 1];
 };
+
+// Drives a Lookahead from an inner loop, with its state in registers. Each fetch stands for `work`, and moves on by at
+// most a cache line in each half. Fetching a line again, or the last one for ever, is cheaper than deciding not to.
+class Fetcher {
+ public:
+  HOSTATTN_INLINE Fetcher(Lookahead& lookahead, Index work)
+      : lookahead_(lookahead),
+        leg_(lookahead.legs_[lookahead.leg_]),
+        offset_(lookahead.offset_),
+        stride_(least(lookahead.bytes_for(work), kCacheLine)) {}
+
+  Fetcher(const Fetcher&) = delete;
+  Fetcher& operator=(const Fetcher&) = delete;
+  HOSTATTN_INLINE ~Fetcher() { lookahead_.offset_ = offset_; }
+
+  HOSTATTN_INLINE void fetch() {
+    prefetch(leg_.ends[0] + offset_);
+    prefetch(leg_.ends[1] + offset_);
+    offset_ += stride_;
+    if (HOSTATTN_RARELY(offset_ >= 0)) next_leg();
+  }
+
+  // How many fetches keep pace with a loop that reads this many bytes.
+  static constexpr Index needed_for(Index bytes) { return divide_up(bytes, 2 * kCacheLine); }
+
+ private:
+  HOSTATTN_INLINE void next_leg() {
+    if (lookahead_.leg_ + 1 < lookahead_.leg_count_) {
+      leg_ = lookahead_.legs_[++lookahead_.leg_];
+      offset_ -= leg_.bytes;
+    } else {
+      offset_ = -1;
+      stride_ = lookahead_.rate_ = 0;
+    }
+  }
+
+  Lookahead& lookahead_;
+  Lookahead::Leg leg_;
+  Index offset_;
+  Index stride_;
+};
+
+HOSTATTN_INLINE void Lookahead::advance(Index work) {
+  const Index fetches = divide_up(bytes_for(work), kCacheLine);
+  if (fetches == 0) return;
+  Fetcher fetcher(*this, fetches == 1 ? work : divide_up(work, fetches));
+  for (Index i = 0; i < fetches; ++i) fetcher.fetch();
+}
 
 }  // namespace HOSTATTN_BASELINE
 }  // namespace hostattn::detail

@@ -48,6 +48,12 @@ HOSTATTN_INLINE Vec load(const std::int8_t* from) {
   return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
 }
 
+HOSTATTN_INLINE Vec load_once(const float* from) {
+  Vec x = load(from);
+  __asm__("" : "+x"(x));
+  return x;
+}
+
 HOSTATTN_INLINE void store(float* to, Vec x) { _mm256_storeu_ps(to, x); }
 HOSTATTN_INLINE void store(f16* to, Vec x) { store_16_bytes(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 

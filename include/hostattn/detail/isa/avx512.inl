@@ -46,6 +46,12 @@ HOSTATTN_INLINE Vec load(const std::int8_t* from) {
   return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 
+HOSTATTN_INLINE Vec load_once(const float* from) {
+  Vec x = load(from);
+  __asm__("" : "+v"(x));
+  return x;
+}
+
 HOSTATTN_INLINE void store(float* to, Vec x) { _mm512_storeu_ps(to, x); }
 HOSTATTN_INLINE void store(f16* to, Vec x) { store_32_bytes(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 

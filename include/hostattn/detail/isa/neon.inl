@@ -41,6 +41,7 @@ HOSTATTN_INLINE uint16x4_t load_8_bytes(const void* from) {
 HOSTATTN_INLINE void store_8_bytes(void* to, uint16x4_t x) { std::memcpy(to, &x, sizeof x); }
 
 HOSTATTN_INLINE Vec load(const float* from) { return vld1q_f32(from); }
+HOSTATTN_INLINE Vec load_once(const float* from) { return load(from); }
 HOSTATTN_INLINE Vec load(const f16* from) { return vcvt_f32_f16(vreinterpret_f16_u16(load_8_bytes(from))); }
 HOSTATTN_INLINE Vec load(const bf16* from) { return vreinterpretq_f32_u32(vshll_n_u16(load_8_bytes(from), 16)); }
 

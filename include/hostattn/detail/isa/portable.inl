@@ -79,6 +79,9 @@ HOSTATTN_INLINE Vec load(const float* from) {
   return x;
 }
 
+// For a vector with several uses. On x86, g++ would repeat a plain load as the memory operand of each.
+HOSTATTN_INLINE Vec load_once(const float* from) { return load(from); }
+
 template <class Half>
 HOSTATTN_INLINE Words load_bits(const Half* from) {
   Lanes<std::uint32_t> lanes{};

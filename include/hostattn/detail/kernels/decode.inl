@@ -19,6 +19,9 @@ class DecodeTiles {
 
   [[nodiscard]] bool has_heads_together() const { return cache_.head_stride() <= kDecodeTile * row_bytes(); }
 
+  // Then a tile is many short runs of bytes, one for each block of channels.
+  [[nodiscard]] bool has_blocks_apart() const { return cache_.format().block_stride >= row_bytes(); }
+
   void fetch_ahead(KeyRange keys, Index heads) const { lookahead_.add(cache_, channels_, keys, heads); }
 
   // The places round these keys repeat the nearest key's row.
@@ -153,15 +156,30 @@ class DecodeHead {
     const float new_max = max_of_lanes(largest);
 
     Vec sum = zeros();
-    for (Index j = places.begin; j < places.end; j += kLanes) {
-      const Vec weights = exp_nonpositive(load(scores + j) - splat(new_max));
-      store(scores + j, weights);
-      sum = sum + weights;
-    }
+    Index j = places.begin;
+    for (; j + Index{4} * kLanes <= places.end; j += Index{4} * kLanes)
+      sum = sum + make_weights<4>(scores + j, new_max);
+    for (; j < places.end; j += kLanes) sum = sum + make_weights<1>(scores + j, new_max);
     const float rescale = exp_of_difference(old_max, new_max);
     scratch_.maxima[r] = new_max;
     scratch_.sums[r] = scratch_.sums[r] * rescale + sum_of_lanes(sum);
     return rescale;
+  }
+
+  // In place. Returns their sum.
+  template <std::size_t kVectors>
+  HOSTATTN_INLINE static Vec make_weights(float* scores, float row_max) {
+    Vec x[kVectors];
+    HOSTATTN_UNROLL
+    for (std::size_t i = 0; i < kVectors; ++i) x[i] = load(scores + i * kLanes) - splat(row_max);
+    exp_nonpositive(x);
+    Vec sum = zeros();
+    HOSTATTN_UNROLL
+    for (std::size_t i = 0; i < kVectors; ++i) {
+      store(scores + i * kLanes, x[i]);
+      sum = sum + x[i];
+    }
+    return sum;
   }
 
   const Task& task_;
@@ -181,10 +199,15 @@ inline Index decode_some_heads(const Task& task) {
   Lookahead lookahead;
   DecodeTiles keys(cache_rows(task, task.problem->k), geometry.head_size, task.scratch.keys, lookahead);
   DecodeTiles values(cache_rows(task, task.problem->v), geometry.value_size, task.scratch.values, lookahead);
-  // Twice this must stay in the L2 cache, and less is better unless more heads make longer runs.
-  const Index tile_bytes = Index{keys.has_heads_together() ? 256 : 128} << 10;
-  const Index fitting = tile_bytes / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
-  const Index heads = clamp(least(fitting, kMinScratchRows / rows), 1, task.kv_head_count);
+  // What is fetched ahead should stay in the L1 cache, so one head and one tile are best. But longer runs of bytes
+  // matter more, while twice this stays in the L2 cache, and the heads of a short cache do better to share their
+  // set-up.
+  constexpr Index kMostBytesAhead = Index{256} << 10;
+  const bool is_short = length(task.stripe->keys) <= 2 * kDecodeTile;
+  const Index fitting = kMostBytesAhead / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
+  const Index wanted = keys.has_heads_together() || is_short ? fitting : 1;
+  const Index heads = clamp(least(wanted, kMinScratchRows / rows), 1, task.kv_head_count);
+  const Index stretch = keys.has_blocks_apart() && !keys.has_heads_together() ? 2 * kDecodeTile : kDecodeTile;
 
   Task tasks[kMaxHeadsPerTask];
   KeyRange reaches[kMaxHeadsPerTask];
@@ -196,21 +219,24 @@ inline Index decode_some_heads(const Task& task) {
     reach = hull(reach, reaches[h]);
   }
 
-  const auto look_at_tile = [&](Index start) {
+  const auto look_at = [&](Index start, Index work) {
+    if (is_short) return;  // it would cost more than it gains
     lookahead.clear();
-    if (length(reach) <= 2 * kDecodeTile) return;  // too short to gain what it would cost
-    keys.fetch_ahead(intersect(reach, {start, start + kDecodeTile}), heads);
-    values.fetch_ahead(intersect(reach, {start, start + kDecodeTile}), heads);
+    keys.fetch_ahead(intersect(reach, {start, start + stretch}), heads);
+    values.fetch_ahead(intersect(reach, {start, start + stretch}), heads);
+    lookahead.spread_over(work);
   };
   const Index first = round_down(reach.begin, kDecodeTile);
-  look_at_tile(first);
-  lookahead.fetch_all();
-  for (Index start = first; start < reach.end; start += kDecodeTile) {
+  look_at(first, 1);
+  lookahead.advance(1);  // all at once, so that the misses overlap
+  for (Index start = first, next_look = first; start < reach.end; start += kDecodeTile) {
     const KeyRange tile = intersect(reach, {start, start + kDecodeTile});
     keys.move_to(start, tile);
     values.move_to(start, tile);
-    look_at_tile(start + kDecodeTile);
-    lookahead.spread_over(heads * rows * length(tile) * (geometry.head_size + geometry.value_size));
+    if (start == next_look) {
+      next_look += stretch;
+      look_at(next_look, heads * rows * stretch * (geometry.head_size + geometry.value_size));
+    }
     for (Index h = 0; h < heads; ++h) {
       const KeyRange seen = intersect(tile, reaches[h]);
       if (!is_empty(seen)) DecodeHead(tasks[h]).attend(keys, values, h, start, seen);

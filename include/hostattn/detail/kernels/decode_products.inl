@@ -19,8 +19,9 @@ struct DecodeProducts {
   HOSTATTN_NOINLINE static void score(const DecodeTile& tile, Matrix queries, float* scores) {
     const Index block_stride = tile.block_stride;
     const Index channels = tile.channels;
+    constexpr Index kFetches = fetches_for(Block<T>::kChannels * kKeys);
+    Fetcher fetcher(*tile.lookahead, Block<T>::kChannels * kKeys * kRows / kFetches);
     for (Index j = tile.places.begin; j < tile.places.end; j += kKeys) {
-      tile.lookahead->advance(channels * kRows * kKeys);
       const std::byte* rows[kKeys];
       HOSTATTN_UNROLL
       for (Index key = 0; key < kKeys; ++key) rows[key] = tile.rows[j + key];
@@ -30,6 +31,8 @@ struct DecodeProducts {
       Index c = 0;
       Index offset = tile.offset;
       for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
+        HOSTATTN_UNROLL
+        for (Index i = 0; i < kFetches; ++i) fetcher.fetch();
         add_block(rows, offset, {queries.data + c, queries.stride}, sums);
       }
       for (Index part = 0; c < channels; c += kLanes, ++part) {
@@ -68,6 +71,10 @@ struct DecodeProducts {
   // With one row, it is cheaper to apply a Q8_0 scale to the block's dot product, or to its weight, than to each code.
   static constexpr bool kScalesOnce = std::is_same_v<T, q8_0> && kRows == 1;
 
+  static constexpr Index fetches_for(Index elements) {
+    return Fetcher::needed_for(elements * Index{sizeof(T)} / (std::is_same_v<T, q8_0> ? q8_0::kChannels : 1));
+  }
+
   HOSTATTN_INLINE static void add_block(const std::byte* const* rows, Index offset, Matrix queries,
                                         Vec (&sums)[kSums]) {
     if constexpr (kScalesOnce) {
@@ -105,11 +112,14 @@ struct DecodeProducts {
 
   HOSTATTN_INLINE static void add_products(const std::byte* const* rows, Index offset, Index part, Index count,
                                            Matrix queries, Vec (&sums)[kSums]) {
+    Vec k[kKeys];
     HOSTATTN_UNROLL
-    for (int key = 0; key < kKeys; ++key) {
-      const Vec k = Block<T>::load_part(rows[key] + offset, part, count);
+    for (int key = 0; key < kKeys; ++key) k[key] = Block<T>::load_part(rows[key] + offset, part, count);
+    HOSTATTN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec q = load_once(queries[r]);
       HOSTATTN_UNROLL
-      for (int r = 0; r < kRows; ++r) sums[r * kKeys + key] = multiply_add(load(queries[r]), k, sums[r * kKeys + key]);
+      for (int key = 0; key < kKeys; ++key) sums[r * kKeys + key] = multiply_add(q, k[key], sums[r * kKeys + key]);
     }
   }
 
@@ -117,7 +127,6 @@ struct DecodeProducts {
   template <Index kVectors>
   HOSTATTN_INLINE static void weigh_columns(const DecodeTile& tile, Index c, Index count, const float* weights,
                                             const float* rescale, Matrix outputs) {
-    constexpr Index kKeysPerFetch = most(4, 512 / (kVectors * kLanes));
     const Index block_stride = tile.block_stride;
     const Index first_block = tile.offset + c / Block<T>::kChannels * block_stride;
     const Index first_part = kVectors >= kParts ? 0 : c / kLanes % kParts;
@@ -125,14 +134,16 @@ struct DecodeProducts {
     HOSTATTN_UNROLL
     for (Index i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
     const std::byte* const* rows = tile.rows;
-    for (Index j = tile.places.begin, end = tile.places.end; j < end;) {
-      tile.lookahead->advance(kKeysPerFetch * kRows * kVectors * kLanes);
-      for (const Index stop = least(j + kKeysPerFetch, end); j < stop; ++j) {
-        const std::byte* row = rows[j] + first_block;
-        HOSTATTN_UNROLL
-        for (Index i = 0; i < kVectors; ++i) {
-          add_value(row + i / kParts * block_stride, first_part + i % kParts, count, weights + j, i, sums);
-        }
+    constexpr Index kFetches = fetches_for(kVectors * kLanes);
+    Fetcher fetcher(*tile.lookahead, kVectors * kLanes * kRows / kFetches);
+    HOSTATTN_UNROLL_TWICE
+    for (Index j = tile.places.begin, end = tile.places.end; j < end; ++j) {
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kFetches; ++i) fetcher.fetch();
+      const std::byte* row = rows[j] + first_block;
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kVectors; ++i) {
+        add_value(row + i / kParts * block_stride, first_part + i % kParts, count, weights + j, i, sums);
       }
     }
     HOSTATTN_UNROLL

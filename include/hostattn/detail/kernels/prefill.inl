@@ -153,8 +153,11 @@ class Prefill {
     outputs,  // to = factors * to + a x panel. Summing each tile from zero keeps the error of long rows small.
   };
 
+  // Half a panel may need a taller block: fewer than eight sums cannot hide the latency of a multiply-add.
+  static constexpr int block_height(int vectors) { return vectors * Product::kHeight < 8 ? 8 : Product::kHeight; }
+
   // `to` is [height][kPanelRows]. Blocks of kRows go first, and lower ones finish.
-  template <int kVectors, Into kInto, int kRows = Product::kHeight>
+  template <int kVectors, Into kInto, int kRows = block_height(kVectors)>
   HOSTATTN_NOINLINE void multiply(Factor a, Index height, const float* panel, Index depth, const float* factors,
                                   float* to) {
     // Saying which stride is 1 spares the micro-kernel registers.
