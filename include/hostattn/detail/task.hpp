@@ -57,6 +57,7 @@ struct TaskRow {
   KeyRange keys;       // those of the stripe that it may see
   float hidden_below;  // a NormMask's entries below this hide
   bool repeats;        // its keys and its entries in mask tensors are those of the row before
+  bool has_bias;       // mask tensors have an entry other than 0 among its keys
 };
 
 struct Scratch {

@@ -1,6 +1,6 @@
 // Dense masks. Every kind is read as a bias, in which -inf hides, and is looked at twice so that it costs little:
 // a row's hidden ends are cut from its range, and then a tile is applied only if it is neither all hidden nor all zero.
-// A triangle of zeros thus runs as the causal policy does.
+// A row with only zeros left is not read again, so a triangle of zeros runs as the causal policy does.
 
 enum class Cover { hidden, plain, biased };
 
@@ -17,18 +17,20 @@ class MaskTensors {
       if (row.repeats) {
         row.keys = rows[r - 1].keys;
         row.hidden_below = rows[r - 1].hidden_below;
+        row.has_bias = rows[r - 1].has_bias;
         continue;
       }
       if (mask_.tensors[0].is_norm && has_ordinary_entry(row)) row.hidden_below = NormMask::kLargeNegative;
       row.keys.begin = first_above(row, row.keys, kHidden);
       row.keys.end = last_visible(row) + 1;
+      row.has_bias = has_nonzero_entry(row);
     }
   }
 
   // Says what the masks do to `keys`, in the tile that begins at `start`. If they are biased, bias[r][j - start] is
   // the entry for each key j that row r may see; the rest of it is arbitrary.
   Cover read_tile(const TaskRow* rows, Index count, Index start, KeyRange keys, Matrix bias) const {
-    if (mask_.tensor_count == 0) return Cover::plain;
+    if (mask_.tensor_count == 0 || !any_has_bias(rows, count)) return Cover::plain;
     Vec visible = splat(kHidden);
     Vec shifted = zeros();
     for (Index r = 0; r < count; ++r) {
@@ -54,6 +56,13 @@ class MaskTensors {
 
  private:
   static constexpr Index kChunk = most(kPrefillTile, kDecodeTile);
+
+  static bool any_has_bias(const TaskRow* rows, Index count) {
+    for (Index r = 0; r < count; ++r) {
+      if (rows[r].has_bias) return true;
+    }
+    return false;
+  }
 
   [[nodiscard]] bool reads_same_entries(const TaskRow& a, const TaskRow& b) const {
     bool same = a.keys.begin == b.keys.begin && a.keys.end == b.keys.end;
@@ -135,6 +144,23 @@ class MaskTensors {
       }
     }
     return row.keys.begin;
+  }
+
+  [[nodiscard]] bool has_nonzero_entry(const TaskRow& row) const {
+    if (is_empty(row.keys)) return false;
+    for (Index start = round_down(row.keys.begin, kChunk); start < row.keys.end; start += kChunk) {
+      alignas(kCacheLine) float bias[kChunk];
+      const Index count = least(kChunk, row.keys.end - start);
+      read(row, {start, start + count}, bias);
+      const Vec begin = splat(place_in_tile(row.keys.begin, start));
+      const Vec end = splat(static_cast<float>(count));
+      Vec total = zeros();
+      for (Index j = 0; j < count; j += kLanes) {
+        total = total + select_range(counting_from(j), begin, end, magnitude(load(bias + j)), zeros());
+      }
+      if (any(differ(total, zeros()))) return true;
+    }
+    return false;
   }
 
   // Over the whole row, so that every split of it decides alike.

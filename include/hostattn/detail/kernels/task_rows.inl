@@ -29,7 +29,7 @@ inline void list_rows(const Task& task) {
   RowCursor cursor(task);
   for (Index r = 0; r < task.stripe->rows; ++r, cursor.advance()) {
     const KeyRange keys = intersect(visible_keys(task.problem->mask, cursor.query()), task.stripe->keys);
-    task.scratch.rows[r] = {cursor.query(), keys, kHidden, false};
+    task.scratch.rows[r] = {cursor.query(), keys, kHidden, false, false};
   }
 }
 
