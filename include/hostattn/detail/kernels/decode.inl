@@ -1,6 +1,6 @@
 // The decode kernel, for a few rows against many keys. Each byte of the cache is read once and used a few times, so
-// memory sets the pace. A few heads go through each tile together while the next is fetched: where heads lie side by
-// side, as in BSND and in pages, that makes the runs of bytes longer. It does not change a head's arithmetic.
+// memory sets the pace, and the next tile is fetched meanwhile. Where heads lie side by side, as in BSND and in pages,
+// a few go through each tile together, which makes the runs of bytes longer. It does not change a head's arithmetic.
 
 // The tiles of K or of V, in a few neighbouring heads.
 class DecodeTiles {
@@ -192,6 +192,15 @@ class DecodeHead {
   Matrix bias_;
 };
 
+// What is fetched ahead should stay in the L1 cache, so one head is best. But longer runs of bytes matter more, as long
+// as two tiles stay in the L2 cache; and the heads of a short cache gain by sharing their set-up.
+inline Index heads_at_once(const Task& task, const DecodeTiles& keys, const DecodeTiles& values, bool is_short) {
+  constexpr Index kMostTileBytes = Index{256} << 10;
+  if (!keys.has_heads_together() && !is_short) return 1;
+  const Index fitting = kMostTileBytes / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
+  return clamp(least(fitting, kMinScratchRows / task.stripe->rows), 1, task.kv_head_count);
+}
+
 // Does the first few of a task's heads, and returns how many.
 inline Index decode_some_heads(const Task& task) {
   const Geometry& geometry = task.problem->geometry;
@@ -199,14 +208,8 @@ inline Index decode_some_heads(const Task& task) {
   Lookahead lookahead;
   DecodeTiles keys(cache_rows(task, task.problem->k), geometry.head_size, task.scratch.keys, lookahead);
   DecodeTiles values(cache_rows(task, task.problem->v), geometry.value_size, task.scratch.values, lookahead);
-  // What is fetched ahead should stay in the L1 cache, so one head and one tile are best. But longer runs of bytes
-  // matter more, while twice this stays in the L2 cache, and the heads of a short cache do better to share their
-  // set-up.
-  constexpr Index kMostBytesAhead = Index{256} << 10;
   const bool is_short = length(task.stripe->keys) <= 2 * kDecodeTile;
-  const Index fitting = kMostBytesAhead / (kDecodeTile * (keys.row_bytes() + values.row_bytes()));
-  const Index wanted = keys.has_heads_together() || is_short ? fitting : 1;
-  const Index heads = clamp(least(wanted, kMinScratchRows / rows), 1, task.kv_head_count);
+  const Index heads = heads_at_once(task, keys, values, is_short);
   const Index stretch = keys.has_blocks_apart() && !keys.has_heads_together() ? 2 * kDecodeTile : kDecodeTile;
 
   Task tasks[kMaxHeadsPerTask];

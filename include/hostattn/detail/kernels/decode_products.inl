@@ -112,14 +112,17 @@ struct DecodeProducts {
 
   HOSTATTN_INLINE static void add_products(const std::byte* const* rows, Index offset, Index part, Index count,
                                            Matrix queries, Vec (&sums)[kSums]) {
+    // Whichever are fewer, queries or keys, stay in registers while the others pass.
+    constexpr bool kHoldsKeys = kKeys <= kRows;
+    Vec q[kRows];
     Vec k[kKeys];
     HOSTATTN_UNROLL
-    for (int key = 0; key < kKeys; ++key) k[key] = Block<T>::load_part(rows[key] + offset, part, count);
-    HOSTATTN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vec q = load_once(queries[r]);
-      HOSTATTN_UNROLL
-      for (int key = 0; key < kKeys; ++key) sums[r * kKeys + key] = multiply_add(q, k[key], sums[r * kKeys + key]);
+    for (int i = 0; i < kRows * kKeys; ++i) {
+      const int r = kHoldsKeys ? i / kKeys : i % kRows;
+      const int key = kHoldsKeys ? i % kKeys : i / kRows;
+      if (key == 0) q[r] = kHoldsKeys ? load_once(queries[r]) : load(queries[r]);
+      if (r == 0) k[key] = Block<T>::load_part(rows[key] + offset, part, count);
+      sums[r * kKeys + key] = multiply_add(q[r], k[key], sums[r * kKeys + key]);
     }
   }
 
@@ -136,7 +139,6 @@ struct DecodeProducts {
     const std::byte* const* rows = tile.rows;
     constexpr Index kFetches = fetches_for(kVectors * kLanes);
     Fetcher fetcher(*tile.lookahead, kVectors * kLanes * kRows / kFetches);
-    HOSTATTN_UNROLL_TWICE
     for (Index j = tile.places.begin, end = tile.places.end; j < end; ++j) {
       HOSTATTN_UNROLL
       for (Index i = 0; i < kFetches; ++i) fetcher.fetch();
