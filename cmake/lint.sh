@@ -21,6 +21,21 @@ tidy() {
 }
 export -f tidy
 
+# Debian's oneDNN is older than the Graph API that the peer comparison calls, so those headers come from conda-forge.
+tidy_onednn_shim() {
+  local prefix=$venv/onednn
+  [[ -n $(matching onednn_shim.cpp) ]] || return 0
+  if ! command -v micromamba >/dev/null || [[ $(uname -m) != x86_64 ]]; then
+    echo "Not tidied, as its headers need micromamba on x86-64: bench/peers/onednn_shim.cpp" >&2
+    return 0
+  fi
+  if [[ ! -d $prefix/include ]]; then
+    echo "Installing oneDNN into $prefix" >&2
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge --no-deps 'onednn=3.13.4=omp*' >&2 || return
+  fi
+  tidy bench/peers/onednn_shim.cpp -isystem "$prefix/include"
+}
+
 tidy_jobs() {
   if [[ -n $(matching compiled/kernels.cpp) ]]; then
     echo include/hostattn/compiled/kernels.cpp -DHOSTATTN_NO_VECTOR_EXTENSIONS -DHOSTATTN_NO_AVX2 -DHOSTATTN_NO_NEON
@@ -37,4 +52,5 @@ matching '\.py$' | xargs -r "$venv/bin/ruff" format --quiet --diff --config cmak
 matching '\.py$' | xargs -r "$venv/bin/ruff" check --quiet --config cmake/ruff.toml || status=1
 matching '\.py$' '^examples/engines/' | xargs -r "$venv/bin/mypy" --config-file cmake/mypy.ini || status=1
 tidy_jobs | xargs -r -L 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-1}" bash -c 'tidy "$@"' tidy || status=1
+tidy_onednn_shim || status=1
 exit "$status"
