@@ -83,6 +83,46 @@ TEST_P(SpecialCases, EmptyBatchesAndLengthsSucceed) {
   EXPECT_TRUE(succeeds(attention(empty, empty, empty, empty)));
 }
 
+// Sets each stride that is never stepped: all those of an empty view, and that of an axis with one step.
+template <class View>
+View with_idle_strides(View view, std::int64_t stride) {
+  const Extents steps = detail::step_counts(view);
+  for (std::size_t axis = 0; axis < 4; ++axis) {
+    if (steps[axis] == 1 || !detail::has_elements(view.shape)) view.byte_strides[axis] = stride;
+  }
+  return view;
+}
+
+// Arithmetic on such a stride would overflow, which UBSan reports.
+TEST_P(SpecialCases, StridesThatAreNeverSteppedMayBeAnything) {
+  constexpr std::int64_t kWidest = std::numeric_limits<std::int64_t>::max();
+  Scenario no_keys = random_data({{2, 0}, {2, 0}, {2, 0}});
+  Scenario one_of_each = random_data({{1, 1}});
+  Scenario one_nz_block = random_data({{1, 5}});
+  Scenario one_q8_block = random_data({{1, 5}});
+  no_keys.heads = no_keys.kv_heads = one_nz_block.heads = one_nz_block.kv_heads = 16;
+  one_q8_block.heads = one_q8_block.kv_heads = 16;
+  one_of_each.head_size = 1;
+  one_nz_block.head_size = 16;
+  one_nz_block.k.layout = one_nz_block.v.layout = Layout::nz;
+  one_q8_block.head_size = 32;
+  one_q8_block.k = {DType::q8_0, Layout::bsnd};
+  for (Scenario scenario : {no_keys, one_of_each, one_nz_block, one_q8_block}) {
+    if (scenario.k.dtype == DType::q8_0 && scenario.q.dtype == DType::bf16) continue;  // not for bf16 back ends
+    scenario.additive = {normal(5)};
+    for (const std::int64_t stride : {kWidest, -kWidest - 1}) {
+      Trial trial(scenario);
+      Call<AnyMask>& call = trial.call();
+      call.q = with_idle_strides(call.q, stride);
+      call.k = with_idle_strides(detail_layout(call.k).view, stride);
+      call.v = with_idle_strides(detail_layout(call.v).view, stride);
+      call.out = with_idle_strides(call.out, stride);
+      call.mask.first = mask::Additive{with_idle_strides(call.mask.first.value().view, stride)};
+      check(trial);
+    }
+  }
+}
+
 TEST_P(SpecialCases, NanInAQuerySpoilsThatRowAlone) {
   for (const double softcap : {0, 2}) {
     Scenario scenario = random_data({{3, 100}});

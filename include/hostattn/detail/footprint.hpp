@@ -4,6 +4,7 @@
 
 #include <hostattn/detail/arithmetic.hpp>
 #include <hostattn/detail/config.hpp>
+#include <hostattn/detail/rows.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/tensor_view.hpp>
 
@@ -11,21 +12,6 @@
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_BASELINE {
-
-// The channels that one step of a view's last stride covers.
-inline Index channels_per_step(const InputView& view) {
-  if (view.dtype == DType::q8_0) return q8_0::kChannels;
-  return view.format == Format::NZ ? kNzBlock : 1;
-}
-
-// The steps of each stride.
-inline Extents step_counts(const InputView& view) {
-  return {view.shape[0], view.shape[1], view.shape[2], view.shape[3] / channels_per_step(view)};
-}
-
-inline bool has_elements(const Extents& shape) {
-  return shape[0] != 0 && shape[1] != 0 && shape[2] != 0 && shape[3] != 0;
-}
 
 // A run of bytes, repeated along four axes whose strides are not negative.
 class Footprint {

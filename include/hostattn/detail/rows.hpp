@@ -27,12 +27,29 @@ struct Repeat {
 
 inline namespace HOSTATTN_BASELINE {
 
-template <class Void>
-RowFormat row_format(const AnyView<Void>& view) {
+// The channels that one step of a view's last stride covers.
+inline Index channels_per_step(const InputView& view) {
+  if (view.dtype == DType::q8_0) return q8_0::kChannels;
+  return view.format == Format::NZ ? kNzBlock : 1;
+}
+
+// The steps of each stride.
+inline Extents step_counts(const InputView& view) {
+  return {view.shape[0], view.shape[1], view.shape[2], view.shape[3] / channels_per_step(view)};
+}
+
+inline bool has_elements(const Extents& shape) {
+  return shape[0] != 0 && shape[1] != 0 && shape[2] != 0 && shape[3] != 0;
+}
+
+// A stride that is never stepped is not checked and may be anything, so the dense one stands in for it.
+inline RowFormat row_format(const InputView& view) {
   const Index size = size_of(view.dtype);
+  if (!has_elements(view.shape) || view.shape[kChannelAxis] == channels_per_step(view)) {
+    return {view.dtype, size, view.dtype == DType::q8_0 ? size : size * kNzBlock};
+  }
   const Index stride = view.byte_strides[kChannelAxis];
   if (view.format == Format::NZ || view.dtype == DType::q8_0) return {view.dtype, size, stride};
-  if (view.shape[kChannelAxis] <= 1) return {view.dtype, size, size * kNzBlock};  // its stride may be anything
   return {view.dtype, stride, stride * kNzBlock};
 }
 
@@ -47,8 +64,10 @@ inline Index channel_offset(const RowFormat& format, Index channel) {
 template <class Void>
 auto* row_at(const AnyView<Void>& view, Index batch, Index head, Index token) {
   using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  auto* data = static_cast<Byte*>(view.data);
+  if (!has_elements(view.shape)) return data;  // which may be null, with any strides
   const Extents& strides = view.byte_strides;
-  return static_cast<Byte*>(view.data) + (batch * strides[0] + head * strides[1] + token * strides[2]);
+  return data + (batch * strides[0] + head * strides[1] + token * strides[2]);
 }
 
 // The row of a token of a sequence that, if the view is packed, starts at token `start`.
