@@ -5,7 +5,7 @@
 # processor with AVX-512, AVX512-BF16 and AMX.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-source cmake/packages.sh
+source tools/packages.sh
 unset HOSTATTN_ISA
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 

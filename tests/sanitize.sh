@@ -4,7 +4,7 @@
 #   thread    the tests under TSan, less the long ones that stay on one thread
 set -euo pipefail
 cd "$(dirname "$0")/.."
-source cmake/packages.sh
+source tools/packages.sh
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 
 need_packages g++ cmake ninja-build libeigen3-dev libgtest-dev libgmock-dev

@@ -3,7 +3,7 @@
 # Linux on x86-64. A peer that cannot be installed is reported and left out.
 set -euo pipefail
 here=$(dirname "$0")
-source "$here/../../cmake/packages.sh"
+source "$here/../../tools/packages.sh"
 export HOSTATTN_PEERS=${HOSTATTN_PEERS:-$HOME/.cache/hostattn-peers}
 
 # provide ENVIRONMENT PACKAGE [argument...]: puts conda-forge's PACKAGE, and the rest, in that environment.

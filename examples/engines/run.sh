@@ -8,7 +8,7 @@
 # Each environment.yml is installed with micromamba under $HOSTATTN_ENGINES (~/.cache/hostattn-engines).
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-source cmake/packages.sh
+source tools/packages.sh
 
 cache=${HOSTATTN_ENGINES:-${XDG_CACHE_HOME:-$HOME/.cache}/hostattn-engines}
 build=$PWD/build/engines

@@ -1,8 +1,8 @@
 // Writing tokens into caches, and converting tensors between layouts and element types.
 #pragma once
 
-#include <hostattn/detail/append.hpp>
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/run/append.hpp>
 #include <hostattn/kv_cache.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/status.hpp>
@@ -19,7 +19,7 @@ struct AppendLengths {
   Span<const std::int32_t> kv_lens;   ///< With the new tokens. If empty, the cache was empty.
 };
 
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// Writes new keys and values, [batch, kv heads, tokens, channels] or packed, into caches of any kind. It converts or
 /// quantises to each cache's element type. On failure neither cache has been written.
@@ -38,5 +38,5 @@ inline Status append_kv(const InputView& tokens, const MutableCache& cache, cons
 /// Copies a tensor to another of the same shape: between ND and NZ, or any other layouts and element types but bool.
 inline Status convert(const InputView& from, const OutputView& to) { return detail::convert(from, to); }
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn

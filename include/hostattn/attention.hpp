@@ -2,11 +2,11 @@
 #pragma once
 
 #include <hostattn/call.hpp>
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/run.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/run/attention.hpp>
 
 namespace hostattn {
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// Checks, plans and runs a call. On failure nothing has been written.
 template <class Mask>
@@ -24,5 +24,5 @@ Status attention(const InputView& q, const Cache& k, const Cache& v, const Outpu
   return attention(Call<const Mask&>{q, k, v, out, policy, options});
 }
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn

@@ -24,6 +24,15 @@ enum {
   HOSTATTN_Q8_0 = 4  /* K and V only: blocks of an f16 scale and 32 int8 values, 34 bytes */
 };
 
+/* The coarsest arithmetic that the caller accepts. The library runs its fastest kernel that is at least as precise. */
+enum {
+  HOSTATTN_PRECISION_DEFAULT = 0, /* no input is rounded; the weights may be, if Q, K and V are all bf16 */
+  HOSTATTN_PRECISION_F32 = 1,     /* the same as high_precision, which is refused with any coarser value */
+  HOSTATTN_PRECISION_F16 = 2,     /* about the error of rounding Q, K and V to f16 */
+  HOSTATTN_PRECISION_BF16 = 3,    /* to bf16 */
+  HOSTATTN_PRECISION_INT8 = 4     /* to Q8_0 */
+};
+
 enum { HOSTATTN_ND = 0, HOSTATTN_NZ = 1 };
 enum { HOSTATTN_BOTTOM_RIGHT = 0, HOSTATTN_TOP_LEFT = 1 };
 
@@ -67,6 +76,8 @@ typedef struct hostattn_args {
   int32_t high_precision; /* nonzero: no bf16 matrix instructions */
   void* workspace;        /* aligned to 64 bytes; with it, a call allocates nothing */
   size_t workspace_size;
+
+  int32_t precision; /* HOSTATTN_PRECISION_* */
 } hostattn_args;
 
 /* Fills the first `size` bytes with defaults. Pass sizeof(hostattn_args). */

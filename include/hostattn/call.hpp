@@ -1,10 +1,9 @@
 // The arguments of one attention call as a value, and what can be asked about them before anything runs.
 #pragma once
 
-#include <hostattn/detail/check_call.hpp>
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/lower_mask.hpp>
-#include <hostattn/detail/schedule.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/run/lower.hpp>
+#include <hostattn/detail/schedule/schedule.hpp>
 #include <hostattn/kv_cache.hpp>
 #include <hostattn/mask.hpp>
 #include <hostattn/options.hpp>
@@ -29,26 +28,7 @@ struct Call {
 template <class Mask>
 Call(InputView, Cache, Cache, OutputView, Mask, Options) -> Call<Mask>;
 
-namespace detail {
-inline namespace HOSTATTN_BASELINE {
-
-// Checks a call and lowers it to a problem, which points into the call's mask.
-template <class Mask>
-Status lower(const Call<Mask>& call, Depth depth, Problem& problem) {
-  problem.q = call.q;
-  problem.k = detail_layout(call.k);
-  problem.v = detail_layout(call.v);
-  problem.out = call.out;
-  problem.options = call.options;
-  problem.mask = no_mask();
-  HOSTATTN_TRY(MaskLowering{problem.mask}.add(call.mask));
-  return check_call(problem, depth);
-}
-
-}  // namespace HOSTATTN_BASELINE
-}  // namespace detail
-
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// For model-load time: would these types, shapes, policies and options be accepted? It reads no tensor, lengths or
 /// page table, so data pointers may be null.
@@ -75,8 +55,9 @@ Result<std::size_t> max_workspace_size(const Call<Mask>& call, int workers) {
   detail::Problem problem{};
   Status status = detail::lower(call, detail::Depth::shapes, problem);
   if (status.ok()) status = detail::check_workers("workers", workers);
-  return {status, status.ok() ? detail::workspace_bytes(detail::measure_bound(problem, workers)) : 0};
+  return {status,
+          status.ok() ? detail::workspace_bytes(detail::measure_bound(problem, detail::backends(), workers)) : 0};
 }
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn

@@ -1,7 +1,7 @@
 // The element types of tensors, as C++ types and as run-time tags.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/float16.hpp>
 
 #include <cstdint>

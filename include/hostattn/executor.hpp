@@ -7,7 +7,7 @@
 // One whose threads spin between calls can offer `bool in_steady_use()`; while that holds, it is given smaller calls.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/status.hpp>
 
 #include <type_traits>
@@ -24,7 +24,7 @@ struct Work {
 };
 
 namespace detail {
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 template <class Runner>
 Status run_on(void* erased, int count, Work work) {
@@ -54,7 +54,7 @@ bool in_steady_use(void* runner) {
   return static_cast<Runner*>(runner)->in_steady_use();
 }
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace detail
 
 /// A reference to any executor. The default one runs everything on the calling thread.

@@ -2,7 +2,7 @@
 // do not depend on the rounding mode or on flush-to-zero.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 
 #include <cstdint>
 #include <cstring>

@@ -2,7 +2,7 @@
 // in place. A cache borrows its memory, its list and its page table.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/tensor_view.hpp>
 
@@ -38,12 +38,12 @@ struct CacheLayout {
   PageTable table;
 };
 
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 template <class View>
 InputView view_at(const void* entries, std::int64_t index) {
   return static_cast<const View*>(entries)[index];
 }
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 
 template <class View>
 using VoidOfView = VoidLike<std::remove_pointer_t<decltype(View::data)>>;

@@ -9,7 +9,7 @@
 //   float score(float score, const Query& query, std::int64_t key) const;  // for visible keys; -inf hides
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/tensor_view.hpp>
 

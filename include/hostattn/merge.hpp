@@ -1,8 +1,8 @@
 // Combining attention over separate sets of keys: a shared prefix and a suffix, or the shards of a long cache.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/merge_parts.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/run/merge.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/status.hpp>
 #include <hostattn/tensor_view.hpp>
@@ -15,7 +15,7 @@ struct Partial {
   Span<const float> lse;  ///< Dense over [batch, head, token] of `out`.
 };
 
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// Writes the result over all the parts' keys together. A part whose LSE is -inf counts for nothing. Give sinks to
 /// one part only. `out` and `lse` may be the very same tensors as a part's; `lse` may be empty.
@@ -28,5 +28,5 @@ inline Status merge(const Partial& first, const Partial& second, const OutputVie
   return merge(parts, out, lse);
 }
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn

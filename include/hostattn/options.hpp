@@ -1,7 +1,7 @@
 // Everything about a call that is neither a tensor nor a mask. Options borrow their arrays and their executor.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/executor.hpp>
 #include <hostattn/span.hpp>
 
@@ -21,7 +21,29 @@ enum class Alignment : std::int32_t {
   top_left = 1,      ///< The first query is at the first key.
 };
 
-/// The back ends. Within a family of processors, each needs the one before it.
+/// The coarsest arithmetic that a caller accepts, for tensors of any type. The library runs its fastest kernel that is
+/// at least as precise. The values match the C interface's.
+enum class Precision : std::int32_t {
+  automatic = 0,  ///< No input is rounded. If Q, K and V are all bf16, the softmax weights may be rounded to bf16.
+  f32 = 1,        ///< The same as Options::high_precision.
+  f16 = 2,        ///< About the error of rounding Q, K and V to f16,
+  bf16 = 3,       ///< to bf16,
+  int8 = 4,       ///< or to Q8_0.
+};
+
+HOSTATTN_INLINE constexpr const char* name_of(Precision precision) {
+  switch (precision) {
+    case Precision::automatic: return "default";
+    case Precision::f32: return "f32";
+    case Precision::f16: return "f16";
+    case Precision::bf16: return "bf16";
+    case Precision::int8: return "int8";
+  }
+  return "unknown";
+}
+
+/// The instruction sets. Within a family of processors, each needs the one before it. Each also uses the integer dot
+/// products of its vector width, if the processor has them.
 enum class Isa : std::int32_t { automatic, portable, avx2, avx512, avx512_bf16, amx, neon, neon_bf16 };
 
 /// Scratch memory that the caller owns, aligned to kWorkspaceAlignment. One call uses it at a time.
@@ -45,7 +67,9 @@ struct Options {
   /// If not empty, receives each row's log-sum-exp, dense over the output's [batch, head, token].
   Span<float> lse;
 
-  /// Keeps the softmax weights in f32 when Q, K and V are all bf16, so no bf16 matrix instruction is used.
+  Precision precision = Precision::automatic;
+
+  /// The same as Precision::f32. It is refused with a coarser `precision`.
   bool high_precision = false;
 
   /// Gives a row the same bits in a prefill, in a chunk and in a decode step. Decode is slower for it.

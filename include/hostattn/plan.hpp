@@ -3,8 +3,8 @@
 #pragma once
 
 #include <hostattn/call.hpp>
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/run.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/run/attention.hpp>
 
 #include <cstdint>
 
@@ -16,6 +16,7 @@ enum class KernelKind { none, prefill, decode };
 struct Kernel {
   KernelKind kind;
   Isa isa;
+  Precision precision = Precision::f32;  ///< Of its arithmetic, which may be finer than the call asked for.
 };
 
 /// A plan bound to one call's tensors. Run it whole in one of three ways; the plan is then ready for its next job.
@@ -36,7 +37,7 @@ class Job {
     return detail::run_share(problem_, schedule_, thread, count);
   }
 
-  /// The dearest tasks come first.
+  /// The longest tasks come first.
   [[nodiscard]] HOSTATTN_INLINE std::int64_t task_count() const { return schedule_.task_count; }
 
  private:
@@ -87,12 +88,17 @@ class Plan {
   [[nodiscard]] HOSTATTN_INLINE std::int64_t task_count() const { return schedule_.task_count; }
 
   [[nodiscard]] HOSTATTN_INLINE Kernel kernel(std::int64_t sequence) const {
-    const detail::Geometry& geometry = schedule_.geometry;
-    const bool planned = sequence >= 0 && sequence < schedule_.sequence_count;
-    const std::int64_t q_len = planned ? schedule_.sequences[sequence].q_len : 0;
-    if (q_len == 0) return {KernelKind::none, geometry.isa};
-    if (detail::takes_decode_kernel(geometry, q_len)) return {KernelKind::decode, detail::without_bf16(geometry.isa)};
-    return {KernelKind::prefill, geometry.isa};
+    const detail::PrefillKernel* prefill = schedule_.kernels.prefill;
+    if (prefill == nullptr) return {KernelKind::none, Isa::automatic};
+    Kernel kernel{KernelKind::none, detail::isa_for(prefill->needs), detail::precision_of(prefill->compute)};
+    for (std::int64_t i = 0; i < schedule_.item_count; ++i) {
+      const detail::WorkItem& item = schedule_.items[i];
+      if (item.sequence != sequence) continue;
+      if (item.kind == detail::WorkKind::prefill) kernel.kind = KernelKind::prefill;
+      if (item.kind == detail::WorkKind::decode)
+        return {KernelKind::decode, detail::isa_for(schedule_.kernels.backend->needs)};
+    }
+    return kernel;
   }
 
  private:

@@ -1,7 +1,7 @@
 // A borrowed array, standing in for C++20's std::span.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 
 #include <cstddef>
 #include <type_traits>

@@ -2,9 +2,15 @@
 // never allocates.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 
 #include <cstddef>
+
+/// Returns from the calling function if `expression`, a Status, is a failure.
+#define HOSTATTN_TRY(expression)                                            \
+  do {                                                                      \
+    if (::hostattn::Status tried = (expression); !tried.ok()) return tried; \
+  } while (false)
 
 namespace hostattn {
 

@@ -2,7 +2,7 @@
 // strides. Making a view checks nothing: the call that receives it does.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/element.hpp>
 
 #include <array>

@@ -1,8 +1,8 @@
 // The built-in executor.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/pool.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/platform/pool.hpp>
 #include <hostattn/executor.hpp>
 #include <hostattn/status.hpp>
 

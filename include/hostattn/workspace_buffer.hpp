@@ -1,8 +1,8 @@
 // Aligned memory for a workspace, for callers that have no arena of their own to take it from.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/message.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/message.hpp>
 #include <hostattn/options.hpp>
 #include <hostattn/status.hpp>
 

@@ -5,7 +5,7 @@
 # HOSTATTN_ISA picks the back end. To replay a fault, give the input that it saved to build/fuzz/fuzz_NAME.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-source cmake/packages.sh
+source tools/packages.sh
 need_packages clang-14 libclang-rt-14-dev llvm-14 cmake ninja-build libeigen3-dev
 
 if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi

@@ -3,7 +3,7 @@
 # just those checks, in that order. Compile times are printed and never judged. Logs are kept in build/hosts.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-source cmake/packages.sh
+source tools/packages.sh
 need_packages g++ g++-12 clang-14 clang-19 cmake ninja-build git pkgconf binutils qemu-user libeigen3-dev \
   libdlpack-dev libomp-14-dev
 

@@ -2,8 +2,8 @@
 // nothing is copied, and no deleter is called. If your engine ships its own dlpack.h, include that first.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
-#include <hostattn/detail/message.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/message.hpp>
 #include <hostattn/element.hpp>
 #include <hostattn/status.hpp>
 #include <hostattn/tensor_view.hpp>
@@ -27,7 +27,7 @@ enum class Order {
 }  // namespace hostattn::dlpack
 
 namespace hostattn::detail {
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 inline Status dlpack_dtype(const char* name, DLDataType type, DType& dtype) {
   constexpr int kBoolCode = 6;  // kDLBool, which older headers lack.
@@ -97,11 +97,11 @@ inline Status check_dlpack_version(const char* name, const DLPackVersion& versio
 }
 #endif
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn::detail
 
 namespace hostattn::dlpack {
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// A tensor to write: an output, or a cache to append to. `name` is what a refusal calls it.
 inline Result<OutputView> output(const char* name, const DLTensor& tensor, Order order = Order::bnsd) {
@@ -131,5 +131,5 @@ inline Result<InputView> input(const char* name, const DLManagedTensorVersioned&
 }
 #endif
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn::dlpack

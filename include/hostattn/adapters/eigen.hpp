@@ -4,7 +4,7 @@
 // gives the order of its indices. Row-major tensors have adjacent channels, which is faster.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/element.hpp>
 #include <hostattn/executor.hpp>
 #include <hostattn/tensor_view.hpp>
@@ -23,7 +23,7 @@ template <> struct ElementType<Eigen::bfloat16> { static constexpr DType value =
 // clang-format on
 
 namespace detail {
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 // Index i of the tensor becomes axis `axes[i]` of the view. An axis that is left out has extent 1.
 template <class Tensor, std::size_t Rank>
@@ -41,10 +41,10 @@ auto eigen_view(Tensor& tensor, const Axis (&axes)[Rank]) {
   return view;
 }
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace detail
 
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// A tensor indexed (batch, head, token, channel).
 template <class Tensor, int = Tensor::NumIndices>
@@ -100,5 +100,5 @@ class EigenExecutor {
   Eigen::ThreadPoolInterface* pool_;
 };
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn

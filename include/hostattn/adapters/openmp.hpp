@@ -5,13 +5,13 @@
 #error "hostattn/adapters/openmp.hpp needs OpenMP: compile with -fopenmp, or link OpenMP::OpenMP_CXX"
 #endif
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/executor.hpp>
 
 #include <omp.h>
 
 namespace hostattn {
-inline namespace HOSTATTN_BASELINE {
+inline namespace HOSTATTN_ABI_NAMESPACE {
 
 /// An executor that opens one parallel region per call. It makes do with a smaller team, as inside another region.
 class OpenMpExecutor {
@@ -29,5 +29,5 @@ class OpenMpExecutor {
   int threads_;
 };
 
-}  // namespace HOSTATTN_BASELINE
+}  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn

@@ -10,8 +10,8 @@
 
 #include <hostattn/append_kv.hpp>
 #include <hostattn/attention.hpp>
-#include <hostattn/compiled/c_arguments.hpp>
-#include <hostattn/compiled/c_structs.hpp>
+#include <hostattn/detail/c/arguments.hpp>
+#include <hostattn/detail/c/structs.hpp>
 #include <hostattn/isa.hpp>
 #include <hostattn/merge.hpp>
 #include <hostattn/plan.hpp>

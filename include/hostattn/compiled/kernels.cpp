@@ -1,11 +1,13 @@
 // The one translation unit that holds the kernels, and the operator's validator, when every other is built with
 // -DHOSTATTN_SEPARATE_COMPILATION.
-#include <hostattn/detail/backends.hpp>
-#include <hostattn/self_attention/steps.hpp>
+#include <hostattn/detail/kernels/backends.hpp>
+#include <hostattn/detail/self_attention/steps.hpp>
 
 namespace hostattn::detail {
 
-const Backend* separately_compiled_backend(Isa isa) { return compiled_backend(isa); }
+inline namespace HOSTATTN_VERSION_NAMESPACE {
+const Backends& separately_compiled_backends() { return kBackends; }
+}  // namespace HOSTATTN_VERSION_NAMESPACE
 
 namespace op::separately_compiled {
 

@@ -2,7 +2,7 @@
 // value of each enum is its default. docs/operator.md says which combinations are allowed.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 
 #include <cstdint>
 

@@ -2,7 +2,7 @@
 // making one checks nothing.
 #pragma once
 
-#include <hostattn/detail/config.hpp>
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/element.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/tensor_view.hpp>

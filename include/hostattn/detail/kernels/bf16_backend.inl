@@ -5,7 +5,7 @@ inline constexpr int kElementsPerWord = 2;
 HOSTATTN_INLINE Vec multiply_add_words(Vec a, Vec b, Vec sum) { return dot_pairs(a, b, sum); }
 
 // clang-format off
-#include <hostattn/detail/kernels/vector_product.inl>
-#include <hostattn/detail/kernels/paired_operands.inl>
-#include <hostattn/detail/kernels/prefill.inl>
+#include <hostattn/detail/kernels/prefill/vector_gemm.inl>
+#include <hostattn/detail/kernels/prefill/pack_bf16.inl>
+#include <hostattn/detail/kernels/prefill/prefill.inl>
 // clang-format on

@@ -1,0 +1,146 @@
+// The fields of the C interface's structs as C++ views, policies and options. Only c_api.cpp includes this.
+//
+// C arrays carry no size, so theirs come from extents that nothing has checked yet. That is safe because every call
+// checks the extents before it reads an array.
+#pragma once
+
+#include <hostattn/c_api.h>
+#include <hostattn/call.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/limits.hpp>
+#include <hostattn/detail/base/message.hpp>
+#include <hostattn/detail/platform/pool.hpp>
+#include <hostattn/detail/problem/problem.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <optional>
+
+namespace hostattn::detail::c {
+inline namespace HOSTATTN_ABI_NAMESPACE {
+
+// The process's one pool. It starts threads only when a call needs them, and is never destroyed, so that a call made
+// while the process exits still finds it.
+struct BuiltInPool {
+  static Pool& pool() {
+    alignas(Pool) static unsigned char storage[sizeof(Pool)];
+    static Pool* const made = new (storage) Pool;
+    return *made;
+  }
+
+  static bool in_steady_use() { return pool().in_steady_use(); }
+
+  static Status run(int count, Work work) {
+    HOSTATTN_TRY(pool().grow_to(count));
+    return pool().run(count, work);
+  }
+};
+
+inline Executor executor_of(std::int32_t threads) {
+  static BuiltInPool pool;
+  if (threads == 1) return {};
+  return {pool, threads == 0 ? usable_cores() : threads};
+}
+
+inline OutputView view_of(const hostattn_tensor& tensor, bool packed = false) {
+  return {tensor.data,
+          static_cast<DType>(tensor.dtype),
+          static_cast<Format>(tensor.format),
+          {tensor.shape[0], tensor.shape[1], tensor.shape[2], tensor.shape[3]},
+          {tensor.stride[0], tensor.stride[1], tensor.stride[2], tensor.stride[3]},
+          packed};
+}
+
+template <class T>
+Span<T> array_of(T* data, std::int64_t size) {
+  return data != nullptr && size > 0 ? Span<T>(data, static_cast<std::size_t>(size)) : Span<T>();
+}
+
+// The entries of a tensor's LSE.
+inline std::int64_t row_count(const hostattn_tensor& tensor) {
+  return wrapping_product(wrapping_product(tensor.shape[kBatchAxis], tensor.shape[kHeadAxis]),
+                          tensor.shape[kTokenAxis]);
+}
+
+// `Args` is hostattn_args or hostattn_append_args, here and below.
+template <class Args>
+MutableCache cache_of(const OutputView& view, const Args& args, std::int64_t batch) {
+  if (args.page_table == nullptr) return view;
+  return paged(view, {array_of(args.page_table, wrapping_product(batch, args.max_pages)), args.max_pages});
+}
+
+template <class Args>
+Status check_batch_and_pages(const Args& args) {
+  if (args.packed_batch < 0 || args.packed_batch > kMaxExtent) {
+    return invalid("packed_batch is ", args.packed_batch, ", but must be from 0 to ", kMaxExtent);
+  }
+  if (args.page_table == nullptr && args.max_pages != 0) {
+    return invalid("max_pages is ", args.max_pages, ", but must be 0 when page_table is null");
+  }
+  return {};
+}
+
+// Refuses the fields that the translation would otherwise drop.
+inline Status check_fields(const hostattn_args& args) {
+  HOSTATTN_TRY(check_batch_and_pages(args));
+  if (args.packed_kv != 0 && args.packed_batch == 0) {
+    return invalid("packed_kv is ", args.packed_kv, ", but must be 0 when packed_batch is 0");
+  }
+  if (args.packed_batch != 0 && args.q_lens == nullptr) {
+    return invalid("q_lens is null, but is required when packed_batch is ", args.packed_batch);
+  }
+  if (args.workspace == nullptr && args.workspace_size != 0) {
+    return invalid("workspace_size is ", args.workspace_size, ", but must be 0 when workspace is null");
+  }
+  return args.threads == 0 ? Status{} : check_workers("threads", args.threads);
+}
+
+template <class Policy>
+std::optional<Policy> only_if(bool used, const Policy& policy) {
+  return used ? std::optional<Policy>(policy) : std::nullopt;
+}
+
+inline auto policies_of(const hostattn_args& args) {
+  const std::int64_t heads = args.q.shape[kHeadAxis];
+  const bool masked = args.mask.data != nullptr;
+  const bool boolean = args.mask.dtype == HOSTATTN_BOOL;
+  // The largest come first, because compose copies a policy once more for each one before it.
+  return mask::compose(only_if(masked && boolean, mask::Boolean{view_of(args.mask)}),
+                       only_if(masked && !boolean, mask::Additive{view_of(args.mask)}),
+                       only_if(args.alibi_slopes != nullptr, mask::Alibi{array_of(args.alibi_slopes, heads)}),
+                       only_if(args.sinks != nullptr, mask::Sinks{array_of(args.sinks, heads)}),
+                       only_if(args.chunk != 0, mask::Chunked{args.chunk}),
+                       mask::Window{args.window_left, args.window_right}, mask::Softcap{args.softcap},
+                       only_if(args.causal != 0, mask::Causal{}));
+}
+
+using AnyCall = Call<decltype(policies_of(hostattn_args{}))>;
+
+// For arguments that check_fields accepted. The call does not point into them.
+inline AnyCall call_of(const hostattn_args& args) {
+  const bool packed = args.packed_batch != 0;
+  const std::int64_t batch = packed ? args.packed_batch : args.q.shape[kBatchAxis];
+
+  Options options;
+  options.q_lens = array_of(args.q_lens, batch);
+  options.kv_lens = array_of(args.kv_lens, batch);
+  options.scale = args.scale;
+  options.alignment = static_cast<Alignment>(args.alignment);
+  options.lse = array_of(args.lse, row_count(args.q));
+  options.precision = static_cast<Precision>(args.precision);
+  options.high_precision = args.high_precision != 0;
+  options.reproducible = args.reproducible != 0;
+  options.executor = executor_of(args.threads);
+  options.workspace = {args.workspace, args.workspace_size};
+
+  return {view_of(args.q, packed),
+          cache_of(view_of(args.k, args.packed_kv != 0), args, batch),
+          cache_of(view_of(args.v, args.packed_kv != 0), args, batch),
+          view_of(args.out, packed),
+          policies_of(args),
+          options};
+}
+
+}  // namespace HOSTATTN_ABI_NAMESPACE
+}  // namespace hostattn::detail::c

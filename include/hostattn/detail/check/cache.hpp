@@ -1,0 +1,130 @@
+// Checks of a cache of any kind, and of the lengths of the sequences in it. Attention and append share them.
+#pragma once
+
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/check/view.hpp>
+#include <hostattn/detail/problem/addressing.hpp>
+
+namespace hostattn::detail {
+inline namespace HOSTATTN_ABI_NAMESPACE {
+
+using Lengths = Span<const std::int32_t>;
+
+inline bool is_packed(const CacheLayout& cache) { return cache.kind == CacheKind::tensor && cache.view.packed; }
+
+// Only an empty list has no view to tell its heads, channels and type.
+inline Index view_count(const CacheLayout& cache) { return cache.kind == CacheKind::list ? cache.list.size : 1; }
+
+inline Name view_name(const char* name, const CacheLayout& cache, Index entry) {
+  return {name, cache.kind == CacheKind::list ? entry : -1};
+}
+
+// The tokens that a sequence has room for. In a packed tensor it shares them with the others.
+inline Index capacity_of(const CacheLayout& cache, Index sequence) {
+  const Index tokens = view_of(cache, sequence).shape[kTokenAxis];
+  return cache.kind == CacheKind::paged ? tokens * cache.table.max_pages : tokens;
+}
+
+// The sequences that a cache says it holds; 1 if it cannot tell.
+inline Index batch_of(const CacheLayout& cache) {
+  if (cache.kind == CacheKind::list) return cache.list.size;
+  if (cache.kind == CacheKind::tensor) return cache.view.shape[kBatchAxis];
+  const PageTable& table = cache.table;
+  return table.max_pages > 0 && !table.entries.empty() ? as_index(table.entries.size()) / table.max_pages : 1;
+}
+
+inline Status check_list(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
+  if (cache.list.size != batch) {
+    return invalid(name, " lists ", cache.list.size, " tensors; it needs ", batch, ", one per sequence");
+  }
+  if (batch == 0) return {};
+  if (cache.list.entries == nullptr) return invalid(name, " is a null list, but is not empty");
+  const InputView first = view_of(cache, 0);
+  for (Index b = 0; b < batch; ++b) {
+    const InputView view = view_of(cache, b);
+    HOSTATTN_TRY(check_view({name, b}, view, Role::cache, depth));
+    const Extents expected{1, first.shape[kHeadAxis], view.shape[kTokenAxis], first.shape[kChannelAxis]};
+    if (view.shape != expected || view.dtype != first.dtype) {
+      return invalid(Name{name, b}, " is ", view.dtype, " ", view.shape, "; as an entry of this list it must be ",
+                     first.dtype, " ", expected);
+    }
+  }
+  return {};
+}
+
+inline Status check_pages(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
+  const PageTable& table = cache.table;
+  if (cache.view.packed) return invalid(name, " is both paged and packed; it may be only one");
+  if (cache.view.shape[kTokenAxis] == 0) return invalid(name, " has a page size of 0; it must be at least 1");
+  if (table.max_pages < 0 || table.max_pages > kMaxExtent) {
+    return invalid("max_pages of ", name, " is ", table.max_pages, "; it must be between 0 and ", kMaxExtent);
+  }
+  if (depth < Depth::memory && table.entries.empty()) return {};
+  return check_array("page_table", table.entries, batch * table.max_pages, "sequence and page", depth == Depth::memory);
+}
+
+inline Status check_cache(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
+  if (cache.kind == CacheKind::list) return check_list(name, cache, batch, depth);
+  HOSTATTN_TRY(check_view(name, cache.view, Role::cache, depth));
+  if (cache.kind == CacheKind::paged) return check_pages(name, cache, batch, depth);
+  if (cache.view.packed || cache.view.shape[kBatchAxis] == batch) return {};
+  return invalid(name, " has shape ", cache.view.shape, "; its batch extent must be ", batch);
+}
+
+// `needed_by` names what makes the array compulsory, or is null.
+inline Status check_lengths_array(const char* name, Lengths lengths, Index batch, const char* needed_by, Depth depth) {
+  const bool read = depth >= Depth::lengths;
+  if (!lengths.empty()) return check_array(name, lengths, batch, "sequence", read);
+  if (read && batch != 0 && needed_by != nullptr) return invalid(name, " is missing; ", needed_by, " needs it");
+  return {};
+}
+
+// Each length must fit its sequence in `cache`, which may be a plain tensor of queries too.
+inline Status check_lengths_fit(const char* name, Lengths lengths, const char* cache_name, const CacheLayout& cache) {
+  Index total = 0;
+  for (Index b = 0; b < as_index(lengths.size()); ++b) {
+    const Index tokens = lengths[as_size(b)];
+    const Index capacity = capacity_of(cache, b);
+    if (tokens < 0 || tokens > capacity) {
+      return invalid(Name{name, b}, " is ", tokens, "; it must be between 0 and ", capacity, ", the capacity of ",
+                     view_name(cache_name, cache, b));
+    }
+    total += tokens;
+  }
+  if (!is_packed(cache) || total <= capacity_of(cache, 0)) return {};
+  return invalid(name, " sums to ", total, ", but the packed ", cache_name, " has ", capacity_of(cache, 0), " tokens");
+}
+
+inline CacheLayout as_cache(const InputView& view) { return {CacheKind::tensor, view, {}, {}}; }
+
+// The positions in the page table of the pages that hold these tokens of a sequence.
+inline KeyRange table_slots(const CacheLayout& cache, Index sequence, KeyRange tokens) {
+  if (is_empty(tokens)) return {0, 0};
+  const Index page_size = cache.view.shape[kTokenAxis];
+  const Index first = sequence * cache.table.max_pages;
+  return {first + tokens.begin / page_size, first + divide_up(tokens.end, page_size)};
+}
+
+inline Status check_page_numbers(const char* name, const CacheLayout& cache, Index sequence, KeyRange tokens) {
+  if (cache.kind != CacheKind::paged) return {};
+  const KeyRange slots = table_slots(cache, sequence, tokens);
+  const Index pages = cache.view.shape[kBatchAxis];
+  for (Index slot = slots.begin; slot < slots.end; ++slot) {
+    const Index page = cache.table.entries[as_size(slot)];
+    if (page < 0 || page >= pages) {
+      return invalid("page_table[", sequence, "][", slot % cache.table.max_pages, "] is ", page, ", but ", name,
+                     " has ", pages, " pages, numbered from 0");
+    }
+  }
+  return {};
+}
+
+inline Status check_apart_from_cache(const NamedByteRange& written, const char* name, const CacheLayout& cache) {
+  for (Index i = 0; i < view_count(cache); ++i) {
+    HOSTATTN_TRY(check_apart(written, {{view_name(name, cache, i), view_of(cache, i)}}));
+  }
+  return check_apart(written, {{"page_table", cache.table.entries}});
+}
+
+}  // namespace HOSTATTN_ABI_NAMESPACE
+}  // namespace hostattn::detail

@@ -1,0 +1,101 @@
+// A back end's table: the whole interface between the kernels and the rest of the library. It is plain data and
+// function pointers, so that the kernels may be compiled in another translation unit, with other flags.
+//
+// There is one back end for each kind of vector: portable, AVX2, AVX-512 and NEON. Further features, such as VNNI or
+// AMX, add kernels to one of them.
+#pragma once
+
+#include <hostattn/detail/base/arithmetic.hpp>
+#include <hostattn/detail/platform/features.hpp>
+#include <hostattn/detail/problem/addressing.hpp>
+#include <hostattn/detail/problem/compute.hpp>
+#include <hostattn/detail/problem/problem.hpp>
+#include <hostattn/detail/problem/task.hpp>
+
+#include <cstddef>
+
+namespace hostattn::detail {
+
+// The online softmax of one row over some of its keys: the weights are exp(score - max), and `values` is their sum of
+// products with V. `sum` is 0 if the row saw no key.
+struct RowState {
+  const float* values;
+  float max;
+  float sum;
+};
+
+// The kernel for many rows per KV head, in one compute type. A row's bits do not depend on the other rows of its Q
+// block, so the schedule may choose the blocks freely.
+struct PrefillKernel {
+  Compute compute;
+  Features needs;
+  Index tile_keys;   // KV splits should begin at multiples of this
+  Index panel_rows;  // and Q blocks should hold a multiple of this
+
+  // The tallest Q block that it takes.
+  Index (*max_block_rows)(const Geometry& geometry);
+
+  // The scratch memory for a Q block of up to `rows`. It depends on no element type or layout.
+  Index (*scratch_bytes)(const Geometry& geometry, Index rows);
+
+  // Computes the first of the task's KV heads. It may prefetch the second.
+  void (*run)(const Task& task);
+};
+
+// The kernel for a few rows per KV head. It chooses its compute type from the element types and from what the call
+// allows. A row's bits may depend on the number of rows in its Q block.
+struct DecodeKernel {
+  Index tile_keys;
+  Index max_rows;
+
+  // The crossover: whether it is faster for this many rows, at most max_rows, than the problem's prefill kernel.
+  bool (*is_faster)(const Problem& problem, Index rows);
+
+  Compute (*compute)(const Problem& problem);
+  Index (*scratch_bytes)(const Geometry& geometry, Index rows);
+
+  // Computes all of the task's KV heads.
+  void (*run)(const Task& task);
+};
+
+// Reading and writing single rows, as f32. Arrays of floats have room for a whole number of 16 channels.
+struct RowFunctions {
+  void (*read_row)(const RowFormat& format, const std::byte* row, Index channels, float* to);
+  void (*write_row)(const float* from, float factor, Index channels, const RowFormat& format, std::byte* row);
+};
+
+// Merging and writing softmax states.
+struct StateFunctions {
+  // Writes the rows past a sequence's length, in the first of the task's KV heads.
+  void (*pad)(const Task& task);
+
+  // Combines the partial results of all the KV splits of a Q block, in order.
+  void (*merge_splits)(const Task& task);
+
+  // Combines `count` states of one row into `values`, which may be those of one of them.
+  RowState (*merge_states)(const RowState* states, Index count, Index channels, float* values);
+
+  // Writes the normalised row, and its log-sum-exp unless `lse` is null.
+  void (*write_state)(const RowState& state, Index channels, const RowFormat& format, std::byte* row, float* lse);
+};
+
+struct Backend {
+  Features needs;
+  Span<const PrefillKernel> prefill;  // fastest first; the last is f32, and needs no further feature
+  DecodeKernel decode;
+  RowFunctions rows;
+  StateFunctions states;
+};
+
+// The back ends of a build, and the features that it has kernels for.
+struct Backends {
+  Span<const Backend> widest_first;
+  Features features;
+};
+
+inline namespace HOSTATTN_VERSION_NAMESPACE {
+// Defined in compiled/kernels.cpp.
+const Backends& separately_compiled_backends();
+}  // namespace HOSTATTN_VERSION_NAMESPACE
+
+}  // namespace hostattn::detail

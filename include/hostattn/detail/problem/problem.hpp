@@ -1,0 +1,63 @@
+// The one plain description that every front end lowers a call to. Past validation, nothing is a template.
+#pragma once
+
+#include <hostattn/detail/platform/features.hpp>
+#include <hostattn/detail/problem/compute.hpp>
+#include <hostattn/detail/problem/mask_spec.hpp>
+#include <hostattn/kv_cache.hpp>
+#include <hostattn/mask.hpp>
+#include <hostattn/options.hpp>
+#include <hostattn/span.hpp>
+#include <hostattn/tensor_view.hpp>
+
+#include <cstdint>
+
+namespace hostattn::detail {
+
+inline constexpr std::int64_t kMaxExtent = 0x7fffffff;
+
+// The extents of a call, as the checks found them.
+struct Geometry {
+  std::int64_t batch;
+  std::int64_t heads;
+  std::int64_t kv_heads;
+  std::int64_t head_size;
+  std::int64_t value_size;
+  std::int64_t padded_queries;  // the output's token extent; 0 if it is packed
+  bool reproducible;
+};
+
+struct Backend;
+struct PrefillKernel;
+
+// The kernels that compute a problem, and what they were chosen from.
+struct KernelChoice {
+  const Backend* backend;
+  const PrefillKernel* prefill;
+  Features features;
+  ComputeSet computes;
+
+  [[nodiscard]] HOSTATTN_INLINE bool may_use(Compute compute, Features needs) const {
+    return (computes & set_of(compute)) != 0 && has_all(features, needs);
+  }
+};
+
+struct Problem {
+  InputView q;
+  CacheLayout k;
+  CacheLayout v;
+  OutputView out;
+  MaskSpec mask;
+  Options options;  // validation resolves the default scale
+  Geometry geometry;
+  KernelChoice kernels;
+};
+
+struct Sequence {
+  std::int64_t q_len;
+  std::int64_t kv_len;
+  std::int64_t q_start;  // the sums of the earlier lengths, which place a sequence in packed tensors
+  std::int64_t kv_start;
+};
+
+}  // namespace hostattn::detail

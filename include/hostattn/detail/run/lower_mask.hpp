@@ -1,0 +1,173 @@
+// Turns any composition of mask policies into one MaskSpec, so that the kernels are compiled once for all of them.
+#pragma once
+
+#include <hostattn/detail/base/arithmetic.hpp>
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/message.hpp>
+#include <hostattn/detail/problem/problem.hpp>
+#include <hostattn/mask.hpp>
+
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace hostattn::detail {
+inline namespace HOSTATTN_ABI_NAMESPACE {
+
+template <class Void, template <class> class Expression, class T>
+inline constexpr bool kCompiles = false;
+template <template <class> class Expression, class T>
+inline constexpr bool kCompiles<std::void_t<Expression<T>>, Expression, T> = true;
+
+template <class Policy>
+using KeysMember = decltype(&Policy::keys);
+template <class Policy>
+using KeysCall = decltype(std::declval<Policy&>().keys(Query{}));
+template <class Policy>
+using ScoreMember = decltype(&Policy::score);
+template <class Policy>
+using ScoreCall = decltype(std::declval<Policy&>().score(0.0F, Query{}, Index{}));
+
+// A member of the right name but the wrong signature counts, so that it fails to compile instead of being ignored.
+template <class Policy>
+inline constexpr bool kHasKeys = kCompiles<void, KeysMember, Policy> || kCompiles<void, KeysCall, Policy>;
+template <class Policy>
+inline constexpr bool kHasScore = kCompiles<void, ScoreMember, Policy> || kCompiles<void, ScoreCall, Policy>;
+
+template <class Policy>
+KeyRange user_keys(const void* policy, const Query& query) {
+  return static_cast<const Policy*>(policy)->keys(query);
+}
+
+template <class Policy>
+void user_edit(const void* erased, const Query& query, KeyRange keys, float* scores, Index stride) {
+  const Policy& policy = *static_cast<const Policy*>(erased);
+  for (Index key = keys.begin; key < keys.end; ++key) {
+    float& score = scores[(key - keys.begin) * stride];
+    if (bits_of(score) != kMinusInfinityBits) score = policy.score(score, query, key);
+  }
+}
+
+// A policy that may be off. Unlike a std::optional of a public type, it shares no function with another baseline.
+template <class Policy>
+struct Maybe {
+  bool used;
+  Policy policy;
+};
+
+inline MaskSpec no_mask() {
+  MaskSpec spec{};
+  spec.window_left = spec.window_right = kUnbounded;
+  return spec;
+}
+
+// Checks what a policy can get wrong by itself. check_mask.hpp checks it against the call's shapes.
+struct MaskLowering {
+  MaskSpec& spec;
+
+  static Status add(mask::None /*policy*/) { return {}; }
+
+  Status add(mask::Causal /*policy*/) const { return add(mask::Window{-1, 0}); }
+
+  Status add(mask::Window window) const {
+    constexpr const char* kRule = "; it must be a number of keys, or -1 for all";
+    if (window.left < -1) return invalid("window_left is ", window.left, kRule);
+    if (window.right < -1) return invalid("window_right is ", window.right, kRule);
+    if (window.left >= 0) spec.window_left = least(spec.window_left, window.left);
+    if (window.right >= 0) spec.window_right = least(spec.window_right, window.right);
+    return {};
+  }
+
+  Status add(mask::Chunked chunked) const {
+    if (chunked.size < 1) return invalid("the chunk size is ", chunked.size, "; it must be at least 1");
+    if (spec.chunk != 0) return twice("Chunked");
+    spec.chunk = least(chunked.size, kUnbounded);
+    return {};
+  }
+
+  Status add(mask::Softcap softcap) const {
+    // Outside this range, score / cap would overflow or lose its digits.
+    const float cap = softcap.cap;
+    if (!is_finite(cap) || (cap != 0 && (cap < 1e-30F || cap > 1e30F))) {
+      return invalid("softcap is ", cap, "; it must be between 1e-30 and 1e30, or 0 for off");
+    }
+    if (cap == 0) return {};
+    if (spec.softcap != 0) return twice("Softcap");
+    spec.softcap = cap;
+    return {};
+  }
+
+  Status add(mask::Alibi alibi) const {
+    if (spec.has_slopes) return twice("Alibi");
+    spec.has_slopes = true;
+    spec.slopes = alibi.slopes;
+    return {};
+  }
+
+  Status add(mask::Sinks sinks) const {
+    if (spec.has_sinks) return twice("Sinks");
+    spec.has_sinks = true;
+    spec.sinks = sinks.logits;
+    return {};
+  }
+
+  Status add(const mask::Additive& additive) const { return add_additive({additive.view, false}); }
+
+  Status add(const NormMask& norm) const { return add_additive({norm.view, true}); }
+
+  Status add(const mask::Boolean& boolean) const {
+    const DType dtype = boolean.view.dtype;
+    if (dtype != DType::boolean) return invalid("a Boolean mask has dtype ", dtype, "; it must be bool");
+    return add_tensor({boolean.view, false});
+  }
+
+  template <class Policy>
+  Status add(const std::optional<Policy>& policy) const {
+    return policy ? add(*policy) : Status{};
+  }
+
+  template <class Policy>
+  Status add(const Maybe<Policy>& maybe) const {
+    return maybe.used ? add(maybe.policy) : Status{};
+  }
+
+  template <class First, class Second>
+  Status add(const mask::Both<First, Second>& both) const {
+    HOSTATTN_TRY(add(both.first));
+    return add(both.second);
+  }
+
+  template <class Policy>
+  Status add(const Policy& policy) const {
+    static_assert(kHasKeys<Policy> || kHasScore<Policy>,
+                  "a mask policy needs keys(query) or score(score, query, key); see mask.hpp");
+    if (spec.user_count == kMaxUserPolicies) {
+      return unsupported("the mask has more than ", kMaxUserPolicies, " user policies, which is the limit");
+    }
+    UserPolicy& user = spec.users[spec.user_count++];
+    user.policy = &policy;
+    if constexpr (kHasKeys<Policy>) user.keys = &user_keys<Policy>;
+    if constexpr (kHasScore<Policy>) user.edit = &user_edit<Policy>;
+    return {};
+  }
+
+ private:
+  static Status twice(const char* policy) { return invalid("the mask has two ", policy, " policies; it may have one"); }
+
+  Status add_additive(const MaskTensor& tensor) const {
+    const DType dtype = tensor.view.dtype;
+    if (dtype == DType::boolean) return invalid("an Additive mask has dtype bool; it must be f32, f16 or bf16");
+    return add_tensor(tensor);
+  }
+
+  Status add_tensor(const MaskTensor& tensor) const {
+    if (spec.tensor_count == kMaxMaskTensors) {
+      return unsupported("the mask has more than ", kMaxMaskTensors, " tensors, which is the limit");
+    }
+    spec.tensors[spec.tensor_count++] = tensor;
+    return {};
+  }
+};
+
+}  // namespace HOSTATTN_ABI_NAMESPACE
+}  // namespace hostattn::detail
