@@ -1,7 +1,8 @@
 # The test suites, and the support code that they share with the demo and the fuzzers.
 
 # It uses neither GoogleTest nor the kernels. Include its headers as <support/name.hpp>.
-add_library(hostattn_test_support STATIC support/buffer.cpp support/reference.cpp support/tensor.cpp)
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(hostattn_test_support STATIC ${support})
 target_include_directories(hostattn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(hostattn_test_support PUBLIC cxx_std_17)
 target_link_libraries(hostattn_test_support PRIVATE Eigen3::Eigen hostattn_warnings)

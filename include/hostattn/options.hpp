@@ -59,6 +59,10 @@ struct Options {
   Span<const std::int32_t> q_lens;
   Span<const std::int32_t> kv_lens;
 
+  /// One per sequence, or none. The keys before it are left padding: hidden, and never read. Chunks and the first keys
+  /// of a StreamingWindow count from it, while positions stay as they are.
+  Span<const std::int32_t> kv_starts;
+
   /// Multiplies each dot product. NaN, the default, means 1 / sqrt(head size).
   float scale = kDefaultScale;
 
