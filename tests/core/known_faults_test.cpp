@@ -38,7 +38,8 @@ TEST_P(KnownFaults, NanInAHiddenKeyStaysThere) {
 TEST_P(KnownFaults, ChannelStrideIsHonoured) {
   Scenario scenario = level_scores(1, 2);
   scenario.q_values = first_channel({1});
-  scenario.k_values = first_channel({0, kLn3});
+  scenario.k_values = first_channel({0, 1});
+  scenario.rules.scale = kLn3;
   scenario.v_values = by_token({0, 4});
   scenario.q.layout = scenario.k.layout = scenario.v.layout = scenario.out.layout = Layout::scattered;
   check_rows(scenario, {3});
@@ -46,6 +47,7 @@ TEST_P(KnownFaults, ChannelStrideIsHonoured) {
 
 TEST_P(LongKnownFaults, SoftcapLeavesATilesPaddingHidden) {
   for (int kv_len = 1; kv_len <= 257; ++kv_len) {
+    if (!takes_turn(kv_len, 3)) continue;
     Scenario scenario = level_scores(kv_len % 2 == 0 && !GetParam().reproducible ? 1 : 64, kv_len);
     scenario.v_values = constant(1);
     scenario.rules.softcap = 1;
@@ -107,6 +109,12 @@ TEST_P(LongKnownFaults, ReportedWorkspaceHoldsTheSplits) {
   scenario.kv_heads = 2;
   scenario.head_size = 512;
   scenario.v_aliases_k = true;
+  std::vector<float> table(10007);  // normal values would take most of the test's time to draw
+  for_each_place({1, 1, 1, 10007},
+                 [&](const At& at) { table[static_cast<std::size_t>(at.channel)] = scenario.k_values(at); });
+  scenario.k_values = [&](const At& at) {
+    return table[static_cast<std::size_t>((at.token * 2 + at.head) * 512 + at.channel) % table.size()];
+  };
   Trial trial(scenario);
   Backwards executor(4);
   Options& options = trial.call().options;

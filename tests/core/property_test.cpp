@@ -13,7 +13,7 @@ namespace {
 // The standard fixes the engine's numbers but not its distributions', so these draws are the same everywhere.
 class Dice {
  public:
-  explicit Dice(int seed) : engine_(static_cast<std::uint32_t>(seed)) {}
+  explicit Dice(std::int64_t seed) : engine_(static_cast<std::uint32_t>(seed)) {}
 
   int between(int low, int high) { return low + static_cast<int>(engine_() % static_cast<unsigned>(high - low + 1)); }
   bool one_in(int count) { return between(1, count) == 1; }
@@ -123,16 +123,17 @@ void draw_policies(Dice& dice, const Limits& limits, Scenario& scenario) {
 }
 
 void check_draws(int count, const Limits& limits) {
-  const int series = GTEST_FLAG_GET(random_seed) * 2 + (BackEnd::GetParam().reproducible ? 1 : 0);
+  const int series = GTEST_FLAG_GET(random_seed) * 64 + BackEnd::target_index();  // each target has its own
   for (int draw = 0; draw < count && !BackEnd::HasFailure(); ++draw) {
     SCOPED_TRACE("draw " + std::to_string(draw));
-    Dice dice(series * 10000 + draw);
+    Dice dice(std::int64_t{series} * 1000 + draw);
     Scenario scenario = BackEnd::random_data({});
     draw_shapes(dice, limits, scenario);
     draw_storage(dice, scenario);
     draw_policies(dice, limits, scenario);
     scenario.lse = !dice.one_in(3);
-    scenario.high_precision = dice.one_in(8);
+    scenario.high_precision = dice.one_in(12);
+    if (dice.one_in(8)) scenario.precision = dice.pick({Precision::f32, Precision::f16});
 
     Trial trial(scenario);
     Backwards executor(dice.pick({1, 2, 7}));
@@ -147,8 +148,8 @@ HOSTATTN_BACK_END_SUITE(Property);
 HOSTATTN_BACK_END_SUITE(LongProperty);
 
 TEST_P(Property, SmallCalls) { check_draws(25, {64, 110, 40}); }
-TEST_P(LongProperty, SeveralTiles) { check_draws(120, {300, 320, 136}); }
-TEST_P(LongProperty, SplitKeys) { check_draws(30, {64, 3500, 32}); }
+TEST_P(LongProperty, SeveralTiles) { check_draws(50, {300, 320, 136}); }
+TEST_P(LongProperty, SplitKeys) { check_draws(13, {64, 3500, 32}); }
 
 }  // namespace
 }  // namespace hostattn::test

@@ -231,15 +231,18 @@ TEST_P(SpecialCases, SoftcapIsFiniteAndAccurateAtBothEnds) {
   }
 }
 
+// Integer kernels have one scale for each row, so a large outlier costs its row's other channels their digits.
 TEST_P(SpecialCases, OutlierChannels) {
+  const Precision precision = GetParam().precision;
+  const float outlier = precision == Precision::f16 || precision == Precision::int8 ? 8 : 0x1p12F;
   Scenario scenario = random_data({{3, 100}});
   scenario.head_size = 32;
   const auto scaled = [](std::uint64_t seed, float factor) {
     return [=, rest = normal(seed)](const At& at) { return rest(at) * (at.channel == 7 ? factor : 1); };
   };
-  scenario.q_values = scaled(1, 0x1p-12F);
-  scenario.k_values = scaled(2, 0x1p12F);
-  scenario.v_values = scaled(3, 0x1p12F);
+  scenario.q_values = scaled(1, 1 / outlier);
+  scenario.k_values = scaled(2, outlier);
+  scenario.v_values = scaled(3, outlier);
   check(scenario);
 }
 
@@ -259,6 +262,7 @@ TEST_P(SpecialCases, OutputsRoundToNearestEven) {
       Scenario scenario = level_scores(1, 2);
       scenario.set_types(dtype);
       scenario.head_size = 19;
+      scenario.precision = Precision::automatic;  // a coarser one may miss the tie
       scenario.v_values = by_token({first + odd, first + odd + 1});
       Trial trial(scenario);
       bits_of(trial);
@@ -335,7 +339,8 @@ TEST_P(SpecialCases, LongestSequence) {
   const auto policy = mask::compose(mask::Window{2, 0}, mask::Alibi{slope});
   ASSERT_TRUE(succeeds(attention(call.q, call.k, call.v, call.out, policy, call.options)));
   EXPECT_NEAR(trial.out({0, 0, 1, 0}), 3, 3 * error_bound(scenario));
-  EXPECT_NEAR(trial.lse(0, 0, 1), std::log(1.75), 1e-6);
+  EXPECT_NEAR(trial.lse(0, 0, 1), std::log(1.75),
+              1e-6 + tolerance_of(scenario, coarsest_precision(scenario)).input_bound);
 }
 
 }  // namespace

@@ -15,11 +15,29 @@ Eigen::Map<const Eigen::VectorXd> row_of(const Dense& tensor, std::int64_t head,
   return {&tensor.values[tensor.index(head, token, 0)], tensor.channels};
 }
 
+double scale_of(const Rules& rules, const Dense& q) {
+  return rules.scale.value_or(1 / std::sqrt(static_cast<double>(q.channels)));
+}
+
+// The squared norm of each row, with 0 for one that is not finite.
+Dense squared_norms(const Dense& tensor) {
+  Dense norms(tensor.heads, tensor.tokens, 1);
+  for (std::size_t row = 0; row < norms.values.size(); ++row) {
+    const double norm = row_of(tensor, 0, static_cast<std::int64_t>(row)).squaredNorm();
+    norms.values[row] = std::isfinite(norm) ? norm : 0;
+  }
+  return norms;
+}
+
+Eigen::Map<const Eigen::ArrayXd> tokens_of(const Dense& norms, std::int64_t head) {
+  return {&norms.values[norms.index(head, 0, 0)], norms.tokens};
+}
+
 // One row of scores, with -inf for the hidden keys.
 Eigen::ArrayXd scores_of(const Dense& q, const Dense& k, const Rules& rules, std::int64_t head, std::int64_t query) {
   const std::int64_t kv_head = head / (q.heads / k.heads);
   const std::int64_t position = rules.top_left ? query : query + k.tokens - q.tokens;
-  const double scale = rules.scale.value_or(1 / std::sqrt(static_cast<double>(q.channels)));
+  const double scale = scale_of(rules, q);
   const double slope = rules.slopes.empty() ? 0 : rules.slopes[static_cast<std::size_t>(head)];
 
   Eigen::ArrayXd scores = Eigen::ArrayXd::Constant(k.tokens, -kInfinity);
@@ -45,7 +63,11 @@ bool in_reach(const Rules& rules, std::int64_t position, std::int64_t key) {
 }
 
 Expected reference_attention(const Dense& q, const Dense& k, const Dense& v, const Rules& rules) {
-  Expected result{Dense(q.heads, q.tokens, v.channels), Dense(q.heads, q.tokens, 1)};
+  Expected result{Dense(q.heads, q.tokens, v.channels), Dense(q.heads, q.tokens, 1), {}};
+  result.rows.resize(result.lse.values.size());
+  const Dense q_norms = squared_norms(q);
+  const Dense k_norms = squared_norms(k);
+  const Dense v_norms = squared_norms(v);
   for (std::int64_t head = 0; head < q.heads; ++head) {
     const std::int64_t kv_head = head / (q.heads / k.heads);
     const double sink = rules.sinks.empty() ? -kInfinity : rules.sinks[static_cast<std::size_t>(head)];
@@ -64,6 +86,15 @@ Expected reference_attention(const Dense& q, const Dense& k, const Dense& v, con
         if (scores[key] != -kInfinity) out += weights[key] / total * row_of(v, kv_head, key);
       }
       result.lse(head, query, 0) = top + std::log(total);
+
+      const double key_total = weights.sum();
+      if (!(key_total > 1e-100) || std::isinf(top)) continue;
+      const double mean_k_norm = (weights * tokens_of(k_norms, kv_head)).sum() / key_total;
+      result.rows[result.lse.index(head, query, 0)] = {
+          key_total * key_total / weights.square().sum(),
+          std::sqrt((weights.square() * tokens_of(v_norms, kv_head)).sum()) / total,
+          std::abs(scale_of(rules, q)) *
+              std::sqrt(q_norms(head, query, 0) * mean_k_norm / static_cast<double>(q.channels))};
     }
   }
   return result;
@@ -77,6 +108,10 @@ void RelativeError::add(double actual, double expected) {
     squared_error_ = kInfinity;
   }
 }
+
+double RelativeError::distance() const { return std::sqrt(squared_error_); }
+
+double RelativeError::norm() const { return std::sqrt(squared_norm_); }
 
 double RelativeError::value() const {
   if (squared_error_ == 0) return 0;

@@ -53,9 +53,17 @@ struct Rules {
   std::function<double(double score, std::int64_t head, std::int64_t query, std::int64_t key)> hook;
 };
 
+/// What decides how much a row's result is moved by rounding. With weights p and over the visible keys:
+struct RowShape {
+  double effective_keys = 1;  ///< (sum of p)^2 / sum of p^2.
+  double spread = 0;          ///< sqrt(sum of p^2 |v|^2), the norm that the output has if the values are independent.
+  double score_size = 0;      ///< The scores' deviation if q and the keys are independent; 1 on normal data.
+};
+
 struct Expected {
-  Dense out;  ///< [heads, queries, value size]
-  Dense lse;  ///< [heads, queries, 1]
+  Dense out;                   ///< [heads, queries, value size]
+  Dense lse;                   ///< [heads, queries, 1]
+  std::vector<RowShape> rows;  ///< Indexed as `lse` is.
 };
 
 /// Whether the causal rule, the window and the chunk let the query at `position` see `key`.
@@ -70,6 +78,10 @@ class RelativeError {
   void add(double actual, double expected);
   [[nodiscard]] double value() const;
 
+  /// Its numerator and its denominator.
+  [[nodiscard]] double distance() const;
+  [[nodiscard]] double norm() const;
+
  private:
   double squared_error_ = 0;
   double squared_norm_ = 0;
@@ -79,5 +91,10 @@ class RelativeError {
 inline constexpr double kF32Bound = 2e-6;
 inline constexpr double kF16Bound = 6e-4;
 inline constexpr double kBf16Bound = 4e-3;
+
+/// The same for a Precision that lets Q, K and V be rounded, with an f32 output.
+inline constexpr double kF16PrecisionBound = 6e-4;
+inline constexpr double kBf16PrecisionBound = 5e-3;
+inline constexpr double kInt8PrecisionBound = 2e-2;
 
 }  // namespace hostattn::test

@@ -1,6 +1,7 @@
 #include <core/harness/back_end.hpp>
 #include <hostattn/isa.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -13,10 +14,36 @@ Isa vector_part(Isa isa) {
   return isa == Isa::neon_bf16 ? Isa::neon : isa;
 }
 
+// The precisions at which a back end has a kernel that no lesser one has.
+std::vector<Precision> precisions_of(Isa isa) {
+  switch (isa) {
+    case Isa::avx2:
+    case Isa::avx512: return {Precision::automatic, Precision::f16, Precision::int8};
+    case Isa::neon: return {Precision::automatic, Precision::int8};
+    default: return {Precision::automatic};
+  }
+}
+
+void check_kernel(const Kernel& kernel, const Scenario& scenario, Isa isa) {
+  EXPECT_TRUE(kernel.kind == KernelKind::prefill || !scenario.reproducible);
+  EXPECT_LE(kernel.precision, coarsest_precision(scenario)) << "the kernel is " << name_of(kernel.precision);
+  if (kernel.precision == Precision::f32) {
+    EXPECT_STREQ(isa_name(kernel.isa), isa_name(vector_part(isa)));
+  } else {
+    EXPECT_STREQ(isa_name(vector_part(kernel.isa)), isa_name(vector_part(isa)));
+    EXPECT_LE(kernel.isa, isa);
+  }
+  if (kernel.kind == KernelKind::prefill && may_round_weights(scenario)) {
+    EXPECT_STREQ(isa_name(kernel.isa), isa_name(isa));
+  }
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Target& target) {
-  return stream << isa_name(target.isa) << (target.reproducible ? "_reproducible" : "_default");
+  stream << isa_name(target.isa);
+  if (target.precision != Precision::automatic || !target.reproducible) stream << '_' << name_of(target.precision);
+  return stream << (target.reproducible ? "_reproducible" : "");
 }
 
 std::vector<Target> targets() {
@@ -28,9 +55,23 @@ std::vector<Target> targets() {
   const auto family = {Isa::portable};
 #endif
   std::vector<Target> all;
-  for (const Isa isa : family) all.insert(all.end(), {{isa, false}, {isa, true}});
+  for (const Isa isa : family) {
+    for (const Precision precision : precisions_of(isa)) {
+      all.insert(all.end(), {{isa, false, precision}, {isa, true, precision}});
+    }
+  }
   return all;
 }
+
+int BackEnd::target_index() {
+  const std::vector<Target> all = targets();
+  const auto found = std::find_if(all.begin(), all.end(), [own = GetParam()](const Target& target) {
+    return target.isa == own.isa && target.reproducible == own.reproducible && target.precision == own.precision;
+  });
+  return static_cast<int>(found - all.begin());
+}
+
+bool BackEnd::takes_turn(int index, int period) { return (index + target_index()) % period == 0; }
 
 void BackEnd::SetUp() {
   static_cast<void>(request_amx());
@@ -41,7 +82,10 @@ Scenario BackEnd::random_data(std::vector<SequenceShape> sequences) {
   Scenario scenario;
   scenario.sequences = std::move(sequences);
   scenario.reproducible = GetParam().reproducible;
-  if (vector_part(GetParam().isa) != GetParam().isa) scenario.set_types(DType::bf16);
+  scenario.precision = GetParam().precision;
+  if (vector_part(GetParam().isa) != GetParam().isa && scenario.precision == Precision::automatic) {
+    scenario.set_types(DType::bf16);
+  }
   scenario.out.dtype = DType::f32;
   return scenario;
 }
@@ -64,10 +108,7 @@ void BackEnd::check(Trial& trial) {
   for (std::size_t sequence = 0; sequence < scenario.sequences.size(); ++sequence) {
     const Kernel kernel = kernel_of(trial.call(), static_cast<std::int64_t>(sequence));
     ASSERT_EQ(kernel.kind == KernelKind::none, scenario.sequences[sequence].q_len == 0);
-    if (kernel.kind == KernelKind::none) continue;
-    EXPECT_TRUE(kernel.kind == KernelKind::prefill || !scenario.reproducible);
-    const bool rounds_weights = kernel.kind == KernelKind::prefill && may_round_weights(scenario);
-    EXPECT_STREQ(isa_name(kernel.isa), isa_name(rounds_weights ? isa : vector_part(isa)));
+    if (kernel.kind != KernelKind::none) check_kernel(kernel, scenario, isa);
   }
 }
 
@@ -79,10 +120,11 @@ void BackEnd::check(const Scenario& scenario) {
 void BackEnd::check_rows(const Scenario& scenario, const std::vector<float>& rows) {
   Trial trial(scenario);
   check(trial);
+  const double bound = trial.tolerance(0).bound;
   for_each_place({1, 1, static_cast<std::int64_t>(rows.size()), value_size_of(scenario)}, [&](const At& at) {
     const double expected = rows[static_cast<std::size_t>(at.token)];
     if (HasFailure()) return;
-    EXPECT_NEAR(trial.out(at), expected, error_bound(scenario) * std::abs(expected)) << "in row " << at.token;
+    EXPECT_NEAR(trial.out(at), expected, bound * std::abs(expected)) << "in row " << at.token;
   });
 }
 
@@ -102,14 +144,6 @@ Values first_channel(std::vector<float> values) {
 
 Values by_key(std::vector<float> values) {
   return [values = std::move(values)](const At& at) { return values.at(static_cast<std::size_t>(at.channel)); };
-}
-
-Kernel kernel_of(Call<AnyMask> call, std::int64_t sequence) {
-  const Buffer workspace = Buffer::sparse(workspace_size(call, 1).value);
-  call.options.workspace = {workspace.data(), workspace.size()};
-  const Result<Plan> plan = Plan::make(call, 1);
-  EXPECT_TRUE(succeeds(plan.status));
-  return plan.value.kernel(sequence);
 }
 
 testing::AssertionResult succeeds(const Status& status) {

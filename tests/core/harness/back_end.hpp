@@ -1,5 +1,5 @@
-// The fixture for tests that run on every back end, with and without `reproducible`. The second sends even a single
-// query through the prefill kernel, so each case meets both kernels.
+// The fixture for tests that run on every back end, at each precision that it has a kernel for, with and without
+// `reproducible`. That option sends even a single query through the prefill kernel, so each case meets both kernels.
 #pragma once
 
 #include <core/harness/trial.hpp>
@@ -16,18 +16,21 @@ namespace hostattn::test {
 struct Target {
   Isa isa;
   bool reproducible;
+  Precision precision = Precision::automatic;
 };
 
+/// Such as avx512_default, avx512_reproducible, avx512_int8 and avx512_int8_reproducible.
 std::ostream& operator<<(std::ostream& stream, const Target& target);
 
-/// The back ends of this family of processors, whether or not this one has them.
+/// The back ends of this family of processors, from worst to best, whether or not this one has them.
 std::vector<Target> targets();
 
 class BackEnd : public testing::TestWithParam<Target> {
  public:
   void SetUp() override;
 
-  /// Normal data and an f32 output. The inputs are f32, or bf16 for a back end that takes nothing else.
+  /// Normal data and an f32 output, at the target's precision. The inputs are f32, or bf16 if the back end would
+  /// otherwise leave its own instructions unused.
   static Scenario random_data(std::vector<SequenceShape> sequences);
 
   /// The same with Q = K = 0 and scale 1, so that visible keys weigh alike.
@@ -39,6 +42,13 @@ class BackEnd : public testing::TestWithParam<Target> {
 
   /// Also expects every channel of row i of head 0 to be `rows[i]`.
   static void check_rows(const Scenario& scenario, const std::vector<float>& rows);
+
+  /// Spreads a long series of cases over the targets, so that more kernels do not make the suite slower: whether this
+  /// target takes case `index`. Each takes one in `period`, and neighbouring targets take different ones.
+  static bool takes_turn(int index, int period);
+
+  /// The target's place in targets().
+  static int target_index();
 
   /// The bits of the outputs, unchecked.
   static std::vector<std::uint32_t> bits_of(Trial& trial);
@@ -52,8 +62,6 @@ Values first_channel(std::vector<float> values);
 
 /// In a mask, key j has `values[j]` in every row.
 Values by_key(std::vector<float> values);
-
-Kernel kernel_of(Call<AnyMask> call, std::int64_t sequence);
 
 testing::AssertionResult succeeds(const Status& status);
 

@@ -48,6 +48,7 @@ std::string describe(const Scenario& scenario) {
   add("slopes", !rules.slopes.empty(), false);
   add("sinks", !rules.sinks.empty(), false);
   add("user policy", scenario.user_policy, false);
+  if (scenario.precision != Precision::automatic) text << ", precision " << name_of(scenario.precision);
   add("high precision", scenario.high_precision, false);
   add("reproducible", scenario.reproducible, false);
   for (const auto& tensor : {scenario.additive, scenario.boolean}) {
@@ -56,14 +57,18 @@ std::string describe(const Scenario& scenario) {
   return text.str();
 }
 
-bool may_round_weights(const Scenario& scenario) {
-  return scenario.q.dtype == DType::bf16 && scenario.k.dtype == DType::bf16 && scenario.v.dtype == DType::bf16 &&
-         !scenario.high_precision;
+Precision asked_precision(const Scenario& scenario) {
+  return scenario.high_precision ? Precision::f32 : scenario.precision;
 }
 
-double error_bound(const Scenario& scenario) {
-  if (scenario.out.dtype == DType::bf16 || may_round_weights(scenario)) return kBf16Bound;
-  return scenario.out.dtype == DType::f16 ? kF16Bound : kF32Bound;
+bool may_round_weights(const Scenario& scenario) {
+  return scenario.q.dtype == DType::bf16 && scenario.k.dtype == DType::bf16 && scenario.v.dtype == DType::bf16 &&
+         asked_precision(scenario) == Precision::automatic;
+}
+
+Precision coarsest_precision(const Scenario& scenario) {
+  if (may_round_weights(scenario)) return Precision::bf16;
+  return std::max(asked_precision(scenario), Precision::f32);
 }
 
 }  // namespace hostattn::test

@@ -3,6 +3,7 @@
 
 #include <core/harness/store.hpp>
 #include <hostattn/mask.hpp>
+#include <hostattn/options.hpp>
 #include <support/reference.hpp>
 
 #include <array>
@@ -55,7 +56,8 @@ struct Scenario {
   bool user_policy = false;
 
   bool lse = true;
-  bool high_precision = false;
+  Precision precision = Precision::automatic;
+  bool high_precision = false;  ///< If set, `precision` is left out of the call.
   bool reproducible = false;
 
   void set_types(DType dtype) { q.dtype = k.dtype = v.dtype = out.dtype = dtype; }
@@ -68,10 +70,12 @@ Scenario mixed_batch();
 
 std::string describe(const Scenario& scenario);
 
-/// Whether the softmax weights may be rounded to bf16.
+Precision asked_precision(const Scenario& scenario);
+
+/// Whether the precision is the default, and lets the softmax weights be rounded to bf16.
 bool may_round_weights(const Scenario& scenario);
 
-/// The relative L2 error that the library allows itself in the output.
-double error_bound(const Scenario& scenario);
+/// The coarsest arithmetic that a kernel may use.
+Precision coarsest_precision(const Scenario& scenario);
 
 }  // namespace hostattn::test

@@ -1,17 +1,16 @@
 #include <core/harness/trial.hpp>
 #include <hostattn/attention.hpp>
 
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
-#include <sstream>
 #include <utility>
 
 namespace hostattn::test {
 namespace {
-
-constexpr double kLseBound = 1e-5;  // absolute up to 1, and relative from there
 
 std::vector<std::int32_t> lengths_of(const Scenario& scenario, std::int32_t SequenceShape::*length) {
   std::vector<std::int32_t> lengths;
@@ -55,13 +54,15 @@ std::optional<Policy> when(bool wanted, const Policy& policy) {
   return wanted ? std::optional<Policy>(policy) : std::nullopt;
 }
 
-bool lse_agrees(double actual, double expected) {
-  if (std::isnan(expected)) return std::isnan(actual);
-  if (std::isinf(expected)) return actual == expected;
-  return std::abs(actual - expected) <= kLseBound * std::max(1.0, std::abs(expected));
-}
-
 }  // namespace
+
+Kernel kernel_of(Call<AnyMask> call, std::int64_t sequence) {
+  const Buffer workspace = Buffer::sparse(workspace_size(call, 1).value);
+  call.options.workspace = {workspace.data(), workspace.size()};
+  const Result<Plan> plan = Plan::make(call, 1);
+  EXPECT_TRUE(plan.status.ok()) << plan.status.message();
+  return plan.value.kernel(sequence);
+}
 
 Trial::Trial(Scenario scenario)
     : scenario_(std::move(scenario)),
@@ -84,6 +85,7 @@ Trial::Trial(Scenario scenario)
   options.kv_lens = kv_lens_;
   if (scenario_.rules.scale) options.scale = static_cast<float>(*scenario_.rules.scale);
   options.alignment = scenario_.rules.top_left ? Alignment::top_left : Alignment::bottom_right;
+  if (!scenario_.high_precision) options.precision = scenario_.precision;
   options.high_precision = scenario_.high_precision;
   options.reproducible = scenario_.reproducible;
 
@@ -219,25 +221,23 @@ Expected Trial::expected_of(std::int64_t sequence) const {
   return reference_attention(q_.dense(sequence), keys, values, rules);
 }
 
+Tolerance Trial::tolerance(std::int64_t sequence) const {
+  const Precision allowed = coarsest_precision(scenario_);
+  if (allowed == Precision::f32) return tolerance_of(scenario_, allowed);
+  return tolerance_of(scenario_, std::min(allowed, kernel_of(call_, sequence).precision));
+}
+
 std::string Trial::fault() {
-  RelativeError error;
-  std::ostringstream text;
+  Judge judge;
   for (std::size_t index = 0; index < q_lens_.size(); ++index) {
     const auto sequence = static_cast<std::int64_t>(index);
     if (expected_.size() == index) expected_.push_back(expected_of(sequence));
-    const Expected& expected = expected_[index];
-    const Dense actual = out_.dense(sequence);
-    for (std::size_t i = 0; i < actual.values.size(); ++i) error.add(actual.values[i], expected.out.values[i]);
-
-    for_each_place({1, actual.heads, scenario_.lse ? actual.tokens : 0, 1}, [&](const At& at) {
-      const float found = lse(sequence, at.head, at.token);
-      if (lse_agrees(found, expected.lse(at.head, at.token, 0)) || text.tellp() > 0) return;
-      text << "LSE [" << sequence << ", " << at.head << ", " << at.token << "] is " << found << ", not "
-           << expected.lse(at.head, at.token, 0) << ". ";
-    });
+    Dense found_lse(scenario_.heads, scenario_.lse ? q_lens_[index] : 0, 1);
+    for_each_place({1, found_lse.heads, found_lse.tokens, 1},
+                   [&](const At& at) { found_lse(at.head, at.token, 0) = lse(sequence, at.head, at.token); });
+    judge.add(sequence, out_.dense(sequence), found_lse, expected_[index], tolerance(sequence));
   }
-  if (error.value() > error_bound(scenario_)) text << "The relative error is " << error.value() << ". ";
-  return text.str() + padding_fault();
+  return judge.verdict() + padding_fault();
 }
 
 std::string Trial::padding_fault() const {

@@ -1,8 +1,10 @@
 // A scenario built in guarded memory: the call to make, and a verdict on what it wrote.
 #pragma once
 
+#include <core/harness/judge.hpp>
 #include <core/harness/scenario.hpp>
 #include <hostattn/call.hpp>
+#include <hostattn/plan.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -16,6 +18,9 @@ using AnyMask = decltype(mask::compose(
     std::optional<mask::Additive>(), std::optional<UserPolicy>(), std::optional<mask::Causal>(),
     std::optional<mask::Window>(), std::optional<mask::Chunked>(), std::optional<mask::Alibi>(),
     std::optional<mask::Softcap>(), std::optional<mask::Sinks>(), std::optional<mask::Boolean>()));
+
+/// The kernel that a plan of this call reports for a sequence.
+Kernel kernel_of(Call<AnyMask> call, std::int64_t sequence);
 
 /// Keys and values that lie outside every row's reach are NaN, like all padding.
 class Trial {
@@ -46,6 +51,9 @@ class Trial {
   [[nodiscard]] std::vector<std::uint32_t> bits() const;
 
   [[nodiscard]] bool outputs_untouched() const;
+
+  /// The error that a sequence may have, given the arithmetic of the kernel that computes it.
+  [[nodiscard]] Tolerance tolerance(std::int64_t sequence) const;
 
   /// How the outputs break the contract, or nothing: their error, their padded rows, and the gaps between rows.
   [[nodiscard]] std::string fault();
