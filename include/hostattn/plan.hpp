@@ -6,7 +6,9 @@
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/run/attention.hpp>
 
+#include <cstddef>
 #include <cstdint>
+#include <tuple>
 
 namespace hostattn {
 
@@ -17,6 +19,16 @@ struct Kernel {
   KernelKind kind;
   Isa isa;
   Precision precision = Precision::f32;  ///< Of its arithmetic, which may be finer than the call asked for.
+
+  /// `auto [kind, isa] = kernel` binds the first two members.
+  template <std::size_t kMember>
+  [[nodiscard]] HOSTATTN_INLINE constexpr auto& get() {
+    return std::get<kMember>(std::tie(kind, isa));
+  }
+  template <std::size_t kMember>
+  [[nodiscard]] HOSTATTN_INLINE constexpr const auto& get() const {
+    return std::get<kMember>(std::tie(kind, isa));
+  }
 };
 
 /// A plan bound to one call's tensors. Run it whole in one of three ways; the plan is then ready for its next job.
@@ -96,7 +108,8 @@ class Plan {
       if (item.sequence != sequence) continue;
       if (item.kind == detail::WorkKind::prefill) kernel.kind = KernelKind::prefill;
       if (item.kind == detail::WorkKind::decode)
-        return {KernelKind::decode, detail::isa_for(schedule_.kernels.backend->needs)};
+        return {KernelKind::decode, detail::isa_for(schedule_.kernels.backend->needs),
+                detail::precision_of(schedule_.decode_compute)};
     }
     return kernel;
   }
@@ -106,3 +119,10 @@ class Plan {
 };
 
 }  // namespace hostattn
+
+template <>
+struct std::tuple_size<hostattn::Kernel> : std::integral_constant<std::size_t, 2> {};
+
+template <std::size_t kMember>
+struct std::tuple_element<kMember, hostattn::Kernel>
+    : std::tuple_element<kMember, std::tuple<hostattn::KernelKind, hostattn::Isa>> {};

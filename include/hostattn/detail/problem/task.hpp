@@ -28,7 +28,7 @@ struct WorkItem {
   KeyRange keys;
   Index split;  // which of the `splits` items with these rows it is
   Index splits;
-  Index first_partial;  // if splits > 1: rows of partial results, laid out [kv head][split][row]
+  Index first_partial;  // if splits > 1: rows of partial results, laid out [split][kv head][row]
   Index first_counter;  // if splits > 1: for each KV head, how many splits have finished
   double cost;          // of one KV head
   Index heads_per_task;
@@ -46,7 +46,7 @@ struct Task {
   Sequence sequence;
   Index kv_head;
   Index kv_head_count;  // this one and those that follow it
-  float* partials;      // this KV head's [split][row], if the item is a split
+  float* states;        // receives the softmax states, as [KV head][row]; null if the rows go to the output
   std::byte* scratch;   // of the size that the kernel states, aligned to a cache line
 };
 
@@ -54,10 +54,9 @@ inline namespace HOSTATTN_ABI_NAMESPACE {
 
 // What is left of a task after its first few KV heads.
 inline Task skip_heads(Task task, Index heads) {
-  const WorkItem& item = *task.item;
   task.kv_head += heads;
   task.kv_head_count -= heads;
-  if (item.splits > 1) task.partials += heads * item.splits * item.rows * partial_stride(task.problem->geometry);
+  if (task.states != nullptr) task.states += heads * task.item->rows * partial_stride(task.problem->geometry);
   return task;
 }
 

@@ -23,12 +23,13 @@ inline Task make_task(const Problem& problem, const Schedule& schedule, Index in
   const auto is_after = [](Index task, const WorkItem& item) { return task < item.first_task; };
   const WorkItem& item = std::upper_bound(schedule.items, schedule.items + schedule.item_count, index, is_after)[-1];
   const Index first_head = (index - item.first_task) * item.heads_per_task;
+  const Index first_state = item.first_partial + item.split * geometry.kv_heads * item.rows;
   const Task from_head_zero{&problem,
                             &item,
                             schedule.sequences[item.sequence],
                             0,
                             least(first_head + item.heads_per_task, geometry.kv_heads),
-                            schedule.partials + item.first_partial * partial_stride(geometry),
+                            item.splits > 1 ? schedule.partials + first_state * partial_stride(geometry) : nullptr,
                             schedule.slots + slot * schedule.slot_bytes};
   return skip_heads(from_head_zero, first_head);
 }
@@ -45,7 +46,9 @@ inline void execute_task(const Problem& problem, const Schedule& schedule, Index
     Counter& done = schedule.splits_done[item.first_counter + task.kv_head];
     if (done.fetch_add(1, std::memory_order_acq_rel) + 1 != item.splits) continue;
     done.store(0, std::memory_order_relaxed);
-    backend.states.merge_splits(task);
+    Task first_split = task;
+    first_split.states -= item.split * schedule.geometry.kv_heads * item.rows * partial_stride(schedule.geometry);
+    backend.states.merge_splits(first_split);
   }
 }
 
@@ -141,7 +144,22 @@ inline Status plan_in_workspace(const Problem& problem, int workers, Schedule& r
   return {};
 }
 
-inline Status plan_and_run(const Problem& problem) {
+// A step that a front end takes once nothing can be refused any more, such as writing its KV cache.
+struct Prelude {
+  Status (*function)(const void* context) = nullptr;
+  const void* context = nullptr;
+};
+
+inline Status run_after(const Prelude& prelude, const Problem& problem, const Schedule& schedule) {
+  if (prelude.function == nullptr) return run_on_executor(problem, schedule);
+  HOSTATTN_TRY(problem.options.executor.run(1, {[](void*, int) {}, nullptr}));  // one that cannot run says so now
+  HOSTATTN_TRY(prelude.function(prelude.context));
+  // It is too late to refuse. An executor that fails after all has called nothing, so this thread does the work.
+  return run_on_executor(problem, schedule).ok() ? Status{} : run_share(problem, schedule, 0, 1);
+}
+
+// Runs a problem that was lowered at Depth::memory, in its workspace or else in one allocated here.
+inline Status plan_and_run(const Problem& problem, const Prelude& prelude = {}) {
   const Options& options = problem.options;
   const int workers = options.executor.concurrency();
   HOSTATTN_TRY(options.executor.status());
@@ -149,7 +167,7 @@ inline Status plan_and_run(const Problem& problem) {
   Schedule schedule{};
   if (options.workspace.data != nullptr || options.workspace.size != 0) {
     HOSTATTN_TRY(plan_in_workspace(problem, workers, schedule));
-    return run_on_executor(problem, schedule);
+    return run_after(prelude, problem, schedule);
   }
 
   schedule = measure(problem, workers);
@@ -163,7 +181,7 @@ inline Status plan_and_run(const Problem& problem) {
     return failure(StatusCode::out_of_memory, "could not allocate a workspace of ", bytes, " bytes");
   void* memory = block.get();
   write_schedule(problem, std::align(kWorkspaceAlignment, bytes, memory, room), schedule);
-  return run_on_executor(problem, schedule);
+  return run_after(prelude, problem, schedule);
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

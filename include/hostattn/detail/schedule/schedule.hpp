@@ -24,6 +24,7 @@ using Counter = std::atomic<Index>;
 struct Schedule {
   Geometry geometry;
   KernelChoice kernels;
+  Compute decode_compute;
   int workers;
   Index sequence_count;
   Index item_count;
@@ -94,6 +95,11 @@ inline Schedule measure(const Problem& problem, int workers) {
     schedule.partial_rows += partition.rows * partition.splits * geometry.kv_heads;
   }
   return schedule;
+}
+
+// For a problem that was lowered at Depth::lengths or deeper, and a valid number of workers.
+inline std::size_t workspace_bytes(const Problem& problem, int workers) {
+  return workspace_bytes(measure(problem, workers));
 }
 
 // Sizes that are at least those of any problem with no more sequences, queries or keys.
@@ -210,6 +216,7 @@ inline void number_tasks(Schedule& schedule) {
 // `schedule` comes from `measure`, and `memory` has its size.
 inline void write_schedule(const Problem& problem, void* memory, Schedule& schedule) {
   lay_out(schedule, memory);
+  schedule.decode_compute = problem.kernels.backend->decode.compute(problem);
   std::uninitialized_value_construct_n(schedule.next_task, 1);
   std::uninitialized_value_construct_n(schedule.slot_taken, schedule.slot_count);
   std::uninitialized_value_construct_n(schedule.splits_done, schedule.counter_count);

@@ -9,8 +9,8 @@ class ResultWriter {
 
   // The state of row r over the task's keys. `spare` has room for a row, and may be the state's own values.
   void deliver(Index r, const Query& query, const RowState& state, float* spare) const {
-    if (task_.item->splits == 1) return finish(query, state, spare);
-    float* row = partial(task_.item->split, r);
+    if (task_.states == nullptr) return finish(query, state, spare);
+    float* row = partial(0, r);
     for (Index c = 0; c < channels_; c += kLanes) store(row + c, load(state.values + c));
     row[statistics()] = state.max;
     row[statistics() + 1] = state.sum;
@@ -42,7 +42,8 @@ class ResultWriter {
   [[nodiscard]] Index statistics() const { return round_up(channels_, kNzBlock); }
 
   [[nodiscard]] float* partial(Index split, Index r) const {
-    return task_.partials + (split * task_.item->rows + r) * partial_stride(problem_.geometry);
+    return task_.states +
+           (split * problem_.geometry.kv_heads * task_.item->rows + r) * partial_stride(problem_.geometry);
   }
 
   const Task& task_;
