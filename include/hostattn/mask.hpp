@@ -5,8 +5,9 @@
 //
 // A policy of your own is any type with one or both of these const members. Any thread may call them, any number of
 // times, and they must not throw.
-//   KeyRange keys(const Query& query) const;                             // keys outside it are never loaded
+//   KeyRange keys(const Query& query) const;                               // hides the keys outside it, at no cost
 //   float score(float score, const Query& query, std::int64_t key) const;  // for visible keys; -inf hides
+// `keys` may also return a std::array of up to kMaxKeyRanges ranges, in any order, to keep the keys in any of them.
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
@@ -32,6 +33,8 @@ struct KeyRange {
   std::int64_t end;
 };
 
+inline constexpr int kMaxKeyRanges = 8;
+
 /// Every key is visible.
 struct None {};
 
@@ -40,6 +43,13 @@ struct Causal {};
 
 /// Keeps `left` keys before the query's position, its own, and `right` after it. -1 keeps all on that side.
 struct Window {
+  std::int64_t left;
+  std::int64_t right;
+};
+
+/// A Window whose left side spares the sequence's `first` keys, which StreamingLLM calls attention sinks.
+struct StreamingWindow {
+  std::int64_t first;
   std::int64_t left;
   std::int64_t right;
 };
@@ -69,8 +79,38 @@ struct Additive {
   InputView view;
 };
 
+/// Adds `scales[head]` times such a tensor, which is how ggml does ALiBi. The scales are positive and finite.
+struct ScaledAdditive {
+  InputView view;
+  Span<const float> scales;
+};
+
 /// Hides the keys whose byte in a [batch, head, query, key] tensor is 0. Its first three extents may be 1.
 struct Boolean {
+  InputView view;
+};
+
+/// An Additive, ScaledAdditive or Boolean mask that repeats, as in ggml: the sequence and the head are taken modulo the
+/// tensor's first two extents.
+template <class Policy>
+struct Repeating {
+  Policy policy;
+};
+template <class Policy>
+Repeating(Policy) -> Repeating<Policy>;
+
+/// Such a mask, repeating or not, in which a query reads the row of its position and not of its index. One square
+/// mask then serves a prompt, its chunks and every decode step.
+template <class Policy>
+struct ByPosition {
+  Policy policy;
+};
+template <class Policy>
+ByPosition(Policy) -> ByPosition<Policy>;
+
+/// Keeps the keys that a query lists, in any order, in an int32 [batch, 1 or KV head, query, n] tensor. A negative
+/// entry is skipped. One that is repeated, or is not below the sequence's kv_len, is refused.
+struct KeyIndices {
   InputView view;
 };
 

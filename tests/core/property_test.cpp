@@ -86,10 +86,19 @@ void draw_storage(Dice& dice, Scenario& scenario) {
   scenario.shared_tokens = dice.pick({0, 0, 16, 40});
 }
 
-MaskTensor draw_mask(Dice& dice, DType dtype) {
+// A mask by position needs every query to have one, and a row for each key.
+MaskForm draw_form(Dice& dice, const Scenario& scenario) {
+  const auto fits = [](const SequenceShape& each) { return each.q_len <= each.kv_len && each.kv_len <= 200; };
+  if (std::all_of(scenario.sequences.begin(), scenario.sequences.end(), fits) && dice.one_in(3)) {
+    return MaskForm::by_position;
+  }
+  return dice.one_in(4) ? MaskForm::repeating : MaskForm::plain;
+}
+
+MaskTensor draw_mask(Dice& dice, const Scenario& scenario, DType dtype) {
   const Values noise = normal(static_cast<std::uint64_t>(dice.between(0, 1000)));
-  const float hide_below = dice.pick({-9.0F, -1.0F, 0.5F});
-  const int block = dice.pick({1, 20, 128});
+  const float hide_below = dice.pick({-9.0F, -1.0F, 0.5F, 1.8F});
+  const int block = dice.pick({1, 1, 20, 128});
   const bool shifts = dice.one_in(2);
   const auto values = [=](const At& at) -> float {
     const bool hidden = noise({at.batch, at.head, at.token / block, -1 - at.channel / block}) < hide_below;
@@ -98,7 +107,7 @@ MaskTensor draw_mask(Dice& dice, DType dtype) {
     return shifts ? noise(at) : 0;
   };
   const Layout layout = dice.pick({Layout::bnsd, Layout::bsnd, Layout::nz, Layout::padded, Layout::scattered});
-  return {values, {dtype, layout}, {dice.one_in(2), dice.one_in(2), dice.one_in(4)}};
+  return {values, {dtype, layout}, {dice.one_in(2), dice.one_in(2), dice.one_in(4)}, draw_form(dice, scenario)};
 }
 
 void draw_policies(Dice& dice, const Limits& limits, Scenario& scenario) {
@@ -111,15 +120,22 @@ void draw_policies(Dice& dice, const Limits& limits, Scenario& scenario) {
   rules.top_left = dice.one_in(4);
   rules.causal = dice.one_in(2);
   if (dice.one_in(4)) rules.scale = dice.pick({0.0, 0.0625, -0.125});
-  if (dice.one_in(4)) rules.window_left = dice.between(0, limits.keys);
+  if (dice.one_in(3)) rules.window_left = dice.between(0, dice.pick({limits.keys / 8, limits.keys}));
+  if (rules.window_left >= 0 && dice.one_in(2)) rules.window_first = dice.pick({1, 4, dice.between(1, limits.keys)});
   if (dice.one_in(6)) rules.window_right = dice.between(0, 40);
   if (dice.one_in(7)) rules.chunk = dice.between(1, limits.keys);
   if (dice.one_in(4)) rules.softcap = dice.pick({0.5, 5.0, 50.0});
   if (dice.one_in(4)) rules.slopes = per_head(0, 0.1F / static_cast<float>(limits.keys));
   if (dice.one_in(4)) rules.sinks = per_head(-3, 0.08F);
-  if (dice.one_in(4)) scenario.additive = draw_mask(dice, draw_float_type(dice));
-  if (dice.one_in(4)) scenario.boolean = draw_mask(dice, DType::boolean);
+  if (dice.one_in(4)) scenario.additive = draw_mask(dice, scenario, draw_float_type(dice));
+  if (scenario.additive && dice.one_in(2)) scenario.mask_scales = per_head(0.01F, 0.02F);
+  if (dice.one_in(4)) scenario.boolean = draw_mask(dice, scenario, DType::boolean);
   scenario.user_policy = dice.one_in(6);
+  scenario.user_ranges = dice.one_in(8);
+  if (dice.one_in(5)) {
+    for (const SequenceShape& sequence : scenario.sequences)
+      scenario.kv_starts.push_back(dice.between(0, sequence.kv_len));
+  }
 }
 
 void check_draws(int count, const Limits& limits) {

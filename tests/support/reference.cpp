@@ -56,10 +56,11 @@ Eigen::ArrayXd scores_of(const Dense& q, const Dense& k, const Rules& rules, std
 }  // namespace
 
 bool in_reach(const Rules& rules, std::int64_t position, std::int64_t key) {
-  if (rules.causal && key > position) return false;
-  if (rules.window_left >= 0 && position - key > rules.window_left) return false;
+  const std::int64_t start = rules.kv_start;
+  if (key < start || (rules.causal && key > position)) return false;
+  if (rules.window_left >= 0 && position - key > rules.window_left && key - start >= rules.window_first) return false;
   if (rules.window_right >= 0 && key - position > rules.window_right) return false;
-  return rules.chunk == 0 || (position >= 0 && key / rules.chunk == position / rules.chunk);
+  return rules.chunk == 0 || (position >= start && (key - start) / rules.chunk == (position - start) / rules.chunk);
 }
 
 Expected reference_attention(const Dense& q, const Dense& k, const Dense& v, const Rules& rules) {

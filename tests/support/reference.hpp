@@ -41,6 +41,8 @@ struct Rules {
   bool causal = false;
   std::int64_t window_left = -1;
   std::int64_t window_right = -1;
+  std::int64_t window_first = 0;  ///< The keys from kv_start on that window_left spares.
+  std::int64_t kv_start = 0;
   std::int64_t chunk = 0;
   double softcap = 0;
   std::vector<float> slopes;  ///< One per query head, or none.
@@ -66,7 +68,7 @@ struct Expected {
   std::vector<RowShape> rows;  ///< Indexed as `lse` is.
 };
 
-/// Whether the causal rule, the window and the chunk let the query at `position` see `key`.
+/// Whether the left padding, the causal rule, the window and the chunk let the query at `position` see `key`.
 bool in_reach(const Rules& rules, std::int64_t position, std::int64_t key);
 
 /// The token extents of q and k are the sequence's lengths.

@@ -14,6 +14,14 @@ float UserPolicy::score(float score, const mask::Query& query, std::int64_t key)
   return std::max(score, -2.0F) / 2 + static_cast<float>((key + query.head) % 3) / 4;
 }
 
+std::array<mask::KeyRange, 4> UserRanges::keys(const mask::Query& query) {
+  const std::int64_t middle = query.position / 2;
+  return {{{query.position - 20, query.position + 3},
+           {-5, 2 + query.head},
+           {middle, middle + 9 * (query.position % 3)},
+           {query.position - 30 - query.sequence, query.position - 18 - query.head}}};
+}
+
 Scenario mixed_batch() {
   Scenario scenario;
   scenario.sequences = {{150, 150}, {1, 2100}, {0, 10}, {14, 3200}};
@@ -43,6 +51,11 @@ std::string describe(const Scenario& scenario) {
   add("causal", rules.causal, false);
   add("left", rules.window_left, -1);
   add("right", rules.window_right, -1);
+  add("first", rules.window_first, 0);
+  for (const std::int32_t start : scenario.kv_starts) text << ", start " << start;
+  add("mask scales", !scenario.mask_scales.empty(), false);
+  add("key lists of", scenario.key_lists ? scenario.key_lists->width : -1, -1);
+  add("user ranges", scenario.user_ranges, false);
   add("chunk", rules.chunk, 0);
   add("softcap", rules.softcap, 0);
   add("slopes", !rules.slopes.empty(), false);
@@ -52,7 +65,10 @@ std::string describe(const Scenario& scenario) {
   add("high precision", scenario.high_precision, false);
   add("reproducible", scenario.reproducible, false);
   for (const auto& tensor : {scenario.additive, scenario.boolean}) {
-    if (tensor) text << ", mask " << StoreKind{tensor->storage.dtype, tensor->storage.layout};
+    if (!tensor) continue;
+    text << ", mask " << StoreKind{tensor->storage.dtype, tensor->storage.layout};
+    add("repeating", tensor->form == MaskForm::repeating, false);
+    add("by position", tensor->form == MaskForm::by_position, false);
   }
   return text.str();
 }

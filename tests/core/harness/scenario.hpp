@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -23,16 +24,32 @@ struct SequenceShape {
   std::int32_t kv_len;
 };
 
+/// A repeating mask has two sequences and two heads, but where it is broadcast.
+enum class MaskForm { plain, repeating, by_position };
+
 struct MaskTensor {
   Values values;  ///< Of [sequence, head, query, key].
   Storage storage{};
   std::array<bool, 3> broadcast{};  ///< Over the sequences, the heads and the queries.
+  MaskForm form = MaskForm::plain;
+};
+
+struct KeyLists {
+  std::function<std::vector<std::int32_t>(const At&)> keys;  ///< Of [sequence, KV head, query].
+  std::int64_t width;                                        ///< Each list is cut to this, or padded with -1.
+  bool per_head = false;
+  bool strided = false;
 };
 
 /// A user's policy that depends on every field of a query. Its hook would revive a hidden key if it were given one.
 struct UserPolicy {
   [[nodiscard]] static mask::KeyRange keys(const mask::Query& query);
   [[nodiscard]] static float score(float score, const mask::Query& query, std::int64_t key);
+};
+
+/// A user's policy with several ranges: out of order, some empty or overlapping, and not the same in each head.
+struct UserRanges {
+  [[nodiscard]] static std::array<mask::KeyRange, 4> keys(const mask::Query& query);
 };
 
 struct Scenario {
@@ -50,10 +67,14 @@ struct Scenario {
   Values k_values = normal(2);
   Values v_values = normal(3);
 
-  Rules rules;  ///< Without `bias` and `hook`, which follow from the next three.
+  Rules rules;  ///< Without `kv_start`, `bias` and `hook`, which follow from the next fields.
+  std::vector<std::int32_t> kv_starts;
   std::optional<MaskTensor> additive;
+  std::vector<float> mask_scales;  ///< Of the additive mask: one per query head, or none.
   std::optional<MaskTensor> boolean;
+  std::optional<KeyLists> key_lists;
   bool user_policy = false;
+  bool user_ranges = false;
 
   bool lse = true;
   Precision precision = Precision::automatic;

@@ -34,11 +34,6 @@ std::vector<bool> keys_in_reach(const Rules& rules, const SequenceShape& sequenc
   return reached;
 }
 
-float entry_of(const Tensor& mask_tensor, const At& at) {
-  const Extents& shape = mask_tensor.view().shape;
-  return mask_tensor.get({at.batch % shape[0], at.head % shape[1], at.token % shape[2], at.channel});
-}
-
 // The same cache, narrowed to its first channels.
 Cache first_channels(Store& store, std::vector<OutputView>& entries, std::int64_t channels) {
   detail::CacheLayout layout = detail_layout(store.cache());
@@ -47,11 +42,6 @@ Cache first_channels(Store& store, std::vector<OutputView>& entries, std::int64_
   entries = store.entries();
   for (OutputView& entry : entries) entry.shape[kChannelAxis] = channels;
   return list(entries);
-}
-
-template <class Policy>
-std::optional<Policy> when(bool wanted, const Policy& policy) {
-  return wanted ? std::optional<Policy>(policy) : std::nullopt;
 }
 
 }  // namespace
@@ -72,17 +62,19 @@ Trial::Trial(Scenario scenario)
       k_(scenario_.k, {kv_lens_, scenario_.kv_heads, scenario_.head_size, scenario_.padding, scenario_.shared_tokens}),
       v_(scenario_.v,
          {kv_lens_, scenario_.kv_heads, value_size_of(scenario_), scenario_.padding, scenario_.shared_tokens}),
-      out_(scenario_.out, {q_lens_, scenario_.heads, value_size_of(scenario_), scenario_.padding}) {
+      out_(scenario_.out, {q_lens_, scenario_.heads, value_size_of(scenario_), scenario_.padding}),
+      masks_(scenario_) {
   fill_inputs();
   call_.q = q_.tensor().view();
   call_.k = k_.cache();
   call_.v = scenario_.v_aliases_k ? first_channels(k_, v_.entries(), value_size_of(scenario_)) : Cache(v_.cache());
   call_.out = out_.tensor().view();
-  call_.mask = policies();
+  call_.mask = masks_.policies();
 
   Options& options = call_.options;
   options.q_lens = q_lens_;
   options.kv_lens = kv_lens_;
+  options.kv_starts = scenario_.kv_starts;
   if (scenario_.rules.scale) options.scale = static_cast<float>(*scenario_.rules.scale);
   options.alignment = scenario_.rules.top_left ? Alignment::top_left : Alignment::bottom_right;
   if (!scenario_.high_precision) options.precision = scenario_.precision;
@@ -98,7 +90,11 @@ Trial::Trial(Scenario scenario)
 void Trial::fill_inputs() {
   std::vector<std::vector<bool>> reached;
   reached.reserve(scenario_.sequences.size());
-  for (const SequenceShape& sequence : scenario_.sequences) reached.push_back(keys_in_reach(scenario_.rules, sequence));
+  for (const SequenceShape& sequence : scenario_.sequences) {
+    Rules rules = masks_.rules_of(static_cast<std::int64_t>(reached.size()));
+    if (rules.window_first != 0) rules.window_left = -1;
+    reached.push_back(keys_in_reach(rules, sequence));
+  }
   const auto cached = [&](const Values& values) {
     return [&](const At& at) {
       if (at.token < scenario_.shared_tokens) return values({0, at.head, at.token, at.channel});
@@ -108,38 +104,6 @@ void Trial::fill_inputs() {
   q_.fill(scenario_.q_values);
   k_.fill(cached(scenario_.k_values));
   if (!scenario_.v_aliases_k) v_.fill(cached(scenario_.v_values));
-  if (scenario_.additive) additive_ = make_mask(*scenario_.additive);
-  if (scenario_.boolean) boolean_ = make_mask(*scenario_.boolean);
-}
-
-Tensor Trial::make_mask(const MaskTensor& description) const {
-  const std::int64_t queries = *std::max_element(q_lens_.begin(), q_lens_.end());
-  const std::int64_t keys = *std::max_element(kv_lens_.begin(), kv_lens_.end());
-  Extents shape{static_cast<std::int64_t>(q_lens_.size()), scenario_.heads, queries + scenario_.padding,
-                keys + scenario_.padding};
-  if (description.storage.layout == Layout::nz) shape[3] = (shape[3] + kNzBlock - 1) / kNzBlock * kNzBlock;
-  for (std::size_t axis = 0; axis < 3; ++axis) shape[axis] = description.broadcast[axis] ? 1 : shape[axis];
-
-  Tensor tensor(shape, description.storage, scenario_.k.guard);
-  const float padding = description.storage.dtype == DType::boolean ? 1 : kNan;
-  tensor.fill([&](const At& at) {
-    const SequenceShape& own = scenario_.sequences[static_cast<std::size_t>(at.batch)];
-    const bool in_query = description.broadcast[2] || at.token < (description.broadcast[0] ? queries : own.q_len);
-    return in_query && at.channel < (description.broadcast[0] ? keys : own.kv_len) ? description.values(at) : padding;
-  });
-  return tensor;
-}
-
-AnyMask Trial::policies() const {
-  const Rules& rules = scenario_.rules;
-  return mask::compose(
-      when(scenario_.additive.has_value(), mask::Additive{additive_.view()}), when(scenario_.user_policy, UserPolicy{}),
-      when(rules.causal, mask::Causal{}),
-      when(rules.window_left >= 0 || rules.window_right >= 0, mask::Window{rules.window_left, rules.window_right}),
-      when(rules.chunk > 0, mask::Chunked{rules.chunk}), when(!rules.slopes.empty(), mask::Alibi{rules.slopes}),
-      when(rules.softcap != 0, mask::Softcap{static_cast<float>(rules.softcap)}),
-      when(!rules.sinks.empty(), mask::Sinks{rules.sinks}),
-      when(scenario_.boolean.has_value(), mask::Boolean{boolean_.view()}));
 }
 
 Status Trial::run() {
@@ -196,29 +160,13 @@ std::vector<std::uint32_t> Trial::bits() const {
 }
 
 Expected Trial::expected_of(std::int64_t sequence) const {
-  const SequenceShape& shape = scenario_.sequences[static_cast<std::size_t>(sequence)];
-  Rules rules = scenario_.rules;
-  rules.bias = [&](std::int64_t head, std::int64_t query, std::int64_t key) {
-    if (scenario_.boolean && entry_of(boolean_, {sequence, head, query, key}) == 0) return -kInfinity;
-    const mask::KeyRange range =
-        UserPolicy::keys({sequence, head, query, position_of(rules, shape, query), shape.kv_len});
-    if (scenario_.user_policy && (key < range.begin || key >= range.end)) return -kInfinity;
-    return scenario_.additive ? entry_of(additive_, {sequence, head, query, key}) : 0;
-  };
-  if (scenario_.user_policy) {
-    rules.hook = [&](double score, std::int64_t head, std::int64_t query, std::int64_t key) {
-      const mask::Query row{sequence, head, query, position_of(rules, shape, query), shape.kv_len};
-      return UserPolicy::score(static_cast<float>(score), row, key);
-    };
-  }
-
   const Dense keys = k_.dense(sequence);
   Dense values = scenario_.v_aliases_k ? Dense(keys.heads, keys.tokens, value_size_of(scenario_)) : v_.dense(sequence);
   if (scenario_.v_aliases_k) {
     for_each_place({1, values.heads, values.tokens, values.channels},
                    [&](const At& at) { values(at.head, at.token, at.channel) = keys(at.head, at.token, at.channel); });
   }
-  return reference_attention(q_.dense(sequence), keys, values, rules);
+  return reference_attention(q_.dense(sequence), keys, values, masks_.rules_of(sequence));
 }
 
 Tolerance Trial::tolerance(std::int64_t sequence) const {

@@ -2,22 +2,16 @@
 #pragma once
 
 #include <core/harness/judge.hpp>
+#include <core/harness/masks.hpp>
 #include <core/harness/scenario.hpp>
 #include <hostattn/call.hpp>
 #include <hostattn/plan.hpp>
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
 namespace hostattn::test {
-
-/// Every policy, each chosen at run time.
-using AnyMask = decltype(mask::compose(
-    std::optional<mask::Additive>(), std::optional<UserPolicy>(), std::optional<mask::Causal>(),
-    std::optional<mask::Window>(), std::optional<mask::Chunked>(), std::optional<mask::Alibi>(),
-    std::optional<mask::Softcap>(), std::optional<mask::Sinks>(), std::optional<mask::Boolean>()));
 
 /// The kernel that a plan of this call reports for a sequence.
 Kernel kernel_of(Call<AnyMask> call, std::int64_t sequence);
@@ -60,8 +54,6 @@ class Trial {
 
  private:
   void fill_inputs();
-  [[nodiscard]] Tensor make_mask(const MaskTensor& description) const;
-  [[nodiscard]] AnyMask policies() const;
   [[nodiscard]] Expected expected_of(std::int64_t sequence) const;
   [[nodiscard]] std::string padding_fault() const;
 
@@ -69,7 +61,7 @@ class Trial {
   std::vector<std::int32_t> q_lens_;
   std::vector<std::int32_t> kv_lens_;
   Store q_, k_, v_, out_;
-  Tensor additive_, boolean_;
+  Masks masks_;
   Buffer lse_, workspace_;
   Call<AnyMask> call_{};
   std::vector<Expected> expected_;  // computed when first needed

@@ -97,16 +97,19 @@ inline const char* needs_kv_lens(const CacheLayout& cache) {
   return is_packed(cache) ? "a packed cache" : nullptr;
 }
 
-inline Status check_lengths(const Problem& problem, Depth depth) {
+inline Status check_lengths(Problem& problem, Depth depth) {
   const Lengths q_lens = problem.options.q_lens;
   const Lengths kv_lens = problem.options.kv_lens;
+  const Lengths kv_starts = problem.options.kv_starts;
   const Index batch = problem.geometry.batch;
   const Index worked = problem.q.packed && q_lens.empty() ? problem.q.shape[kTokenAxis] : sequence_count(problem);
   const Depth if_any_work = worked != 0 || !q_lens.empty() || !kv_lens.empty() ? depth : Depth::shapes;
   HOSTATTN_TRY(check_lengths_array("q_lens", q_lens, batch, problem.q.packed ? "a packed q" : nullptr, if_any_work));
   HOSTATTN_TRY(check_lengths_array("kv_lens", kv_lens, batch, needs_kv_lens(problem.k), if_any_work));
   HOSTATTN_TRY(check_lengths_array("kv_lens", kv_lens, batch, needs_kv_lens(problem.v), if_any_work));
+  HOSTATTN_TRY(check_lengths_array("kv_starts", kv_starts, batch, nullptr, depth));
   if (depth < Depth::lengths) return {};
+  problem.mask.kv_starts = kv_starts.empty() ? nullptr : kv_starts.data();
   HOSTATTN_TRY(check_lengths_fit("q_lens", q_lens, "q", as_cache(problem.q)));
   HOSTATTN_TRY(check_lengths_fit("kv_lens", kv_lens, "k", problem.k));
   return check_lengths_fit("kv_lens", kv_lens, "v", problem.v);
@@ -120,7 +123,7 @@ inline Status check_sequences(const Problem& problem, Depth depth) {
       return invalid(view_name("v", problem.v, b), " has ", capacity_of(problem.v, b), " tokens and k has ",
                      sequence.kv_len, "; without kv_lens they must be equal");
     }
-    HOSTATTN_TRY(check_mask_covers(problem.mask, b, sequence));
+    HOSTATTN_TRY(check_mask_of_sequence(problem, b, sequence));
     if (depth < Depth::memory) continue;
     HOSTATTN_TRY(check_page_numbers("k", problem.k, b, {0, sequence.kv_len}));
     HOSTATTN_TRY(check_page_numbers("v", problem.v, b, {0, sequence.kv_len}));
@@ -134,6 +137,7 @@ inline Status check_sequences(const Problem& problem, Depth depth) {
 inline Status check_apart_from_inputs(const NamedByteRange& written, const Problem& problem) {
   const Options& options = problem.options;
   HOSTATTN_TRY(check_apart(written, {{"q", problem.q}, {"q_lens", options.q_lens}, {"kv_lens", options.kv_lens}}));
+  HOSTATTN_TRY(check_apart(written, {{"kv_starts", options.kv_starts}}));
   HOSTATTN_TRY(check_apart_from_cache(written, "k", problem.k));
   HOSTATTN_TRY(check_apart_from_cache(written, "v", problem.v));
   return check_apart_from_mask(written, problem.mask);

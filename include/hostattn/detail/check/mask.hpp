@@ -4,14 +4,34 @@
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/check/view.hpp>
 #include <hostattn/detail/problem/problem.hpp>
+#include <hostattn/detail/problem/visibility.hpp>
+
+#include <limits>
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-inline Status check_mask_tensor(const InputView& view, const Geometry& geometry, Depth depth) {
-  HOSTATTN_TRY(check_view("mask", view, Role::mask, depth));
-  if (view.packed) return invalid("mask is packed; it must be [batch, head, query, key]");
-  const Extents& shape = view.shape;
+inline Status check_mask_scales(Span<const float> scales, const Geometry& geometry, bool read) {
+  HOSTATTN_TRY(check_array("mask_scales", scales, geometry.heads, "query head", read));
+  for (std::size_t head = 0; read && head < scales.size(); ++head) {
+    // The kernels flush a subnormal to 0, and 0 times -inf would be NaN.
+    const float scale = scales[head];
+    if (!is_finite(scale) || scale < std::numeric_limits<float>::min()) {
+      return invalid("mask_scales[", head, "] is ", scale, "; it must be positive and finite, and not subnormal");
+    }
+  }
+  return {};
+}
+
+inline Status check_mask_tensor(const MaskTensor& tensor, const Geometry& geometry, Depth depth) {
+  HOSTATTN_TRY(check_view("mask", tensor.view, Role::mask, depth));
+  if (tensor.view.packed) return invalid("mask is packed; it must be [batch, head, query, key]");
+  if (tensor.has_scales) HOSTATTN_TRY(check_mask_scales(tensor.scales, geometry, depth == Depth::memory));
+  const Extents& shape = tensor.view.shape;
+  if (tensor.repeats) {
+    if ((shape[kBatchAxis] != 0 || geometry.batch == 0) && shape[kHeadAxis] != 0) return {};
+    return invalid("mask has shape ", shape, "; to repeat, its batch and head extents must be at least 1");
+  }
   if (shape[kBatchAxis] != 1 && shape[kBatchAxis] != geometry.batch) {
     return invalid("mask has shape ", shape, "; its batch extent must be 1 or ", geometry.batch);
   }
@@ -39,24 +59,41 @@ inline Status check_mask(const MaskSpec& mask, const Geometry& geometry, Depth d
   const bool read = depth == Depth::memory;
   if (mask.has_slopes) HOSTATTN_TRY(check_array("alibi_slopes", mask.slopes, geometry.heads, "query head", read));
   if (mask.has_sinks) HOSTATTN_TRY(check_array("sinks", mask.sinks, geometry.heads, "query head", read));
-  for (int i = 0; i < mask.tensor_count; ++i) HOSTATTN_TRY(check_mask_tensor(mask.tensors[i].view, geometry, depth));
+  for (int i = 0; i < mask.tensor_count; ++i) HOSTATTN_TRY(check_mask_tensor(mask.tensors[i], geometry, depth));
   return read ? check_per_head_values(mask) : Status{};
 }
 
-inline Status check_mask_covers(const MaskSpec& mask, Index sequence, const Sequence& lengths) {
-  if (lengths.q_len == 0) return {};
-  for (int i = 0; i < mask.tensor_count; ++i) {
-    const Extents& shape = mask.tensors[i].view.shape;
-    if ((shape[kTokenAxis] != 1 && shape[kTokenAxis] < lengths.q_len) || shape[kChannelAxis] < lengths.kv_len) {
-      return invalid("mask has shape ", shape, ", which does not cover the ", lengths.q_len, " queries and ",
-                     lengths.kv_len, " keys of sequence ", sequence);
-    }
+// `first` is the sequence's first query.
+inline Status check_mask_covers(const MaskTensor& tensor, const Query& first, Index q_len) {
+  const Extents& shape = tensor.view.shape;
+  const Index first_row = tensor.by_position ? first.position : 0;
+  const bool has_rows = shape[kTokenAxis] == 1 || (first_row >= 0 && first_row + q_len <= shape[kTokenAxis]);
+  if (has_rows && shape[kChannelAxis] >= first.kv_len) return {};
+  if (tensor.by_position) {
+    return invalid("mask has shape ", shape, ", which does not cover the positions ", first_row, " to ",
+                   first_row + q_len - 1, " and the ", first.kv_len, " keys of sequence ", first.sequence);
   }
+  return invalid("mask has shape ", shape, ", which does not cover the ", q_len, " queries and ", first.kv_len,
+                 " keys of sequence ", first.sequence);
+}
+
+inline Status check_mask_of_sequence(const Problem& problem, Index sequence, const Sequence& lengths) {
+  const MaskSpec& mask = problem.mask;
+  const Query first = make_query(problem, sequence, lengths, 0, 0);
+  if (const Index start = first_key(mask, first); start < 0 || start > lengths.kv_len) {
+    return invalid(Name{"kv_starts", sequence}, " is ", start, "; it must be between 0 and ", lengths.kv_len,
+                   ", the sequence's kv_len");
+  }
+  if (lengths.q_len == 0) return {};
+  for (int i = 0; i < mask.tensor_count; ++i) HOSTATTN_TRY(check_mask_covers(mask.tensors[i], first, lengths.q_len));
   return {};
 }
 
 inline Status check_apart_from_mask(const NamedByteRange& written, const MaskSpec& mask) {
-  for (int i = 0; i < mask.tensor_count; ++i) HOSTATTN_TRY(check_apart(written, {{"mask", mask.tensors[i].view}}));
+  for (int i = 0; i < mask.tensor_count; ++i) {
+    HOSTATTN_TRY(check_apart(written, {{"mask", mask.tensors[i].view}, {"mask_scales", mask.tensors[i].scales}}));
+  }
+  if (mask.has_indices) HOSTATTN_TRY(check_apart(written, {{"key_indices", mask.indices}}));
   return check_apart(written, {{"alibi_slopes", mask.slopes}, {"sinks", mask.sinks}});
 }
 

@@ -16,37 +16,52 @@ inline constexpr int kMaxMaskTensors = 2;
 inline constexpr int kMaxUserPolicies = 4;
 inline constexpr std::int64_t kUnbounded = std::int64_t{1} << 40;  // a window side that no distance reaches
 
-// The operator's MASK_TYPE_NORM, as a policy. It is additive, but an entry of exactly 1 hides its key. So does one
-// below kLargeNegative, in a row that has an entry above half of that: its weight would be 0 anyway, and hiding it
-// lets the tiles of a triangle of -10000 be skipped.
-struct NormMask {
-  static constexpr float kLargeNegative = -8192;
-
-  InputView view;
-};
-
+// A dense mask. A front end may also use it as a policy. In each field but the view, zero means "not used".
 struct MaskTensor {
   InputView view;
-  bool is_norm;
+  bool repeats;      // the batch and the head are taken modulo its extents
+  bool by_position;  // a query reads the row of its position
+  bool has_scales;
+  Span<const float> scales;  // one per query head
+
+  // An entry of exactly this value hides its key, as -inf does.
+  float hiding_entry;
+
+  // An entry below this negative value hides its key, in a row that has an entry above half of it. Its weight would be
+  // 0 anyway, and hiding it lets the tiles of a triangle of -10000 be skipped. Only for a mask's first tensor.
+  float negligible_below;
 };
 
-// A user's policy. Either function may be null. `edit` finds key j at `scores[(j - keys.begin) * stride]`.
+struct NormMask {
+  InputView view;
+};
+
+// A user's policy. `keys` writes `range_count` ranges, and is null if that is 0. `edit` may be null too; it finds key j
+// at `scores[(j - keys.begin) * stride]`.
 struct UserPolicy {
   const void* policy;
-  KeyRange (*keys)(const void* policy, const Query& query);
+  int range_count;
+  void (*keys)(const void* policy, const Query& query, KeyRange* ranges);
   void (*edit)(const void* policy, const Query& query, KeyRange keys, float* scores, std::int64_t stride);
 };
 
 // Any composition of policies.
 struct MaskSpec {
+  const std::int32_t* kv_starts;  // Options::kv_starts, once it has been checked; null for none
   std::int64_t window_left;
-  std::int64_t window_right;  // 0 if causal
-  std::int64_t chunk;         // 0: off
-  float softcap;              // 0: off
+  std::int64_t window_right;     // 0 if causal
+  std::int64_t streaming_first;  // the keys that streaming_left spares; 0: off
+  std::int64_t streaming_left;
+  std::int64_t chunk;  // 0: off
+  float softcap;       // 0: off
   bool has_slopes;
   bool has_sinks;
+  bool has_indices;
+  bool has_user_ranges;
+  bool has_gaps;  // a query's keys may be more than one range
   Span<const float> slopes;
   Span<const float> sinks;
+  InputView indices;
   int tensor_count;
   int user_count;
   MaskTensor tensors[kMaxMaskTensors];

@@ -7,6 +7,8 @@
 #include <hostattn/detail/problem/problem.hpp>
 #include <hostattn/mask.hpp>
 
+#include <array>
+#include <cstddef>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -34,9 +36,21 @@ inline constexpr bool kHasKeys = kCompiles<void, KeysMember, Policy> || kCompile
 template <class Policy>
 inline constexpr bool kHasScore = kCompiles<void, ScoreMember, Policy> || kCompiles<void, ScoreCall, Policy>;
 
+// The ranges that a policy's `keys` returns: one, or a std::array of them.
+template <class Keys>
+inline constexpr int kRangeCount = 1;
+template <std::size_t kCount>
+inline constexpr int kRangeCount<std::array<KeyRange, kCount>> = kCount;
+
 template <class Policy>
-KeyRange user_keys(const void* policy, const Query& query) {
-  return static_cast<const Policy*>(policy)->keys(query);
+void user_keys(const void* policy, const Query& query, KeyRange* ranges) {
+  const Policy& user = *static_cast<const Policy*>(policy);
+  if constexpr (std::is_convertible_v<KeysCall<Policy>, KeyRange>) {
+    ranges[0] = user.keys(query);
+  } else {
+    const std::array<KeyRange, kRangeCount<std::decay_t<KeysCall<Policy>>>> all = user.keys(query);
+    for (const KeyRange range : all) *ranges++ = range;
+  }
 }
 
 template <class Policy>
@@ -48,7 +62,8 @@ void user_edit(const void* erased, const Query& query, KeyRange keys, float* sco
   }
 }
 
-// A policy that may be off. Unlike a std::optional of a public type, it shares no function with another baseline.
+// A policy that may be off. Unlike a std::optional of a public type, it shares no function with code built for another
+// processor.
 template <class Policy>
 struct Maybe {
   bool used;
@@ -61,7 +76,7 @@ inline MaskSpec no_mask() {
   return spec;
 }
 
-// Checks what a policy can get wrong by itself. check_mask.hpp checks it against the call's shapes.
+// Checks what a policy can get wrong by itself. check/mask.hpp checks it against the call's shapes.
 struct MaskLowering {
   MaskSpec& spec;
 
@@ -76,6 +91,16 @@ struct MaskLowering {
     if (window.left >= 0) spec.window_left = least(spec.window_left, window.left);
     if (window.right >= 0) spec.window_right = least(spec.window_right, window.right);
     return {};
+  }
+
+  Status add(mask::StreamingWindow window) const {
+    if (window.first < 0) return invalid("window_first is ", window.first, "; it must be a number of keys");
+    if (window.first == 0 || window.left < 0) return add(mask::Window{window.left, window.right});
+    if (spec.streaming_first != 0) return twice("StreamingWindow");
+    spec.has_gaps = true;
+    spec.streaming_first = least(window.first, kUnbounded);
+    spec.streaming_left = least(window.left, kUnbounded);
+    return add(mask::Window{-1, window.right});
   }
 
   Status add(mask::Chunked chunked) const {
@@ -111,14 +136,35 @@ struct MaskLowering {
     return {};
   }
 
-  Status add(const mask::Additive& additive) const { return add_additive({additive.view, false}); }
+  Status add(const mask::Additive& additive) const { return add_dense(additive); }
+  Status add(const mask::ScaledAdditive& scaled) const { return add_dense(scaled); }
+  Status add(const mask::Boolean& boolean) const { return add_dense(boolean); }
 
-  Status add(const NormMask& norm) const { return add_additive({norm.view, true}); }
+  template <class Policy>
+  Status add(const mask::Repeating<Policy>& repeating) const {
+    return add_dense(repeating);
+  }
 
-  Status add(const mask::Boolean& boolean) const {
-    const DType dtype = boolean.view.dtype;
-    if (dtype != DType::boolean) return invalid("a Boolean mask has dtype ", dtype, "; it must be bool");
-    return add_tensor({boolean.view, false});
+  template <class Policy>
+  Status add(const mask::ByPosition<Policy>& by_position) const {
+    return add_dense(by_position);
+  }
+
+  Status add(const NormMask& norm) const { return add(MaskTensor{norm.view, false, false, false, {}, 1, -8192}); }
+
+  Status add(const MaskTensor& tensor) const {
+    if (spec.tensor_count == kMaxMaskTensors) {
+      return unsupported("the mask has more than ", kMaxMaskTensors, " tensors, which is the limit");
+    }
+    spec.tensors[spec.tensor_count++] = tensor;
+    return {};
+  }
+
+  Status add(const mask::KeyIndices& indices) const {
+    if (spec.has_indices) return twice("KeyIndices");
+    spec.has_indices = true;
+    spec.indices = indices.view;
+    return unsupported("the kernels do not read key_indices");
   }
 
   template <class Policy>
@@ -146,7 +192,15 @@ struct MaskLowering {
     }
     UserPolicy& user = spec.users[spec.user_count++];
     user.policy = &policy;
-    if constexpr (kHasKeys<Policy>) user.keys = &user_keys<Policy>;
+    if constexpr (kHasKeys<Policy>) {
+      constexpr int kRanges = kRangeCount<std::decay_t<KeysCall<Policy>>>;
+      static_assert(kRanges >= 1 && kRanges <= mask::kMaxKeyRanges,
+                    "keys(query) must return 1 to kMaxKeyRanges ranges");
+      user.range_count = kRanges;
+      user.keys = &user_keys<Policy>;
+      spec.has_user_ranges = true;
+      spec.has_gaps = spec.has_gaps || kRanges > 1;
+    }
     if constexpr (kHasScore<Policy>) user.edit = &user_edit<Policy>;
     return {};
   }
@@ -154,18 +208,41 @@ struct MaskLowering {
  private:
   static Status twice(const char* policy) { return invalid("the mask has two ", policy, " policies; it may have one"); }
 
-  Status add_additive(const MaskTensor& tensor) const {
-    const DType dtype = tensor.view.dtype;
-    if (dtype == DType::boolean) return invalid("an Additive mask has dtype bool; it must be f32, f16 or bf16");
-    return add_tensor(tensor);
+  template <class Policy>
+  Status add_dense(const Policy& policy) const {
+    MaskTensor tensor{};
+    HOSTATTN_TRY(describe(policy, tensor));
+    return add(tensor);
   }
 
-  Status add_tensor(const MaskTensor& tensor) const {
-    if (spec.tensor_count == kMaxMaskTensors) {
-      return unsupported("the mask has more than ", kMaxMaskTensors, " tensors, which is the limit");
-    }
-    spec.tensors[spec.tensor_count++] = tensor;
-    return {};
+  static Status describe(const mask::Additive& additive, MaskTensor& tensor) {
+    tensor.view = additive.view;
+    if (tensor.view.dtype != DType::boolean) return {};
+    return invalid("an Additive mask has dtype bool; it must be f32, f16 or bf16");
+  }
+
+  static Status describe(const mask::ScaledAdditive& scaled, MaskTensor& tensor) {
+    tensor.has_scales = true;
+    tensor.scales = scaled.scales;
+    return describe(mask::Additive{scaled.view}, tensor);
+  }
+
+  static Status describe(const mask::Boolean& boolean, MaskTensor& tensor) {
+    tensor.view = boolean.view;
+    if (tensor.view.dtype == DType::boolean) return {};
+    return invalid("a Boolean mask has dtype ", tensor.view.dtype, "; it must be bool");
+  }
+
+  template <class Policy>
+  static Status describe(const mask::Repeating<Policy>& repeating, MaskTensor& tensor) {
+    tensor.repeats = true;
+    return describe(repeating.policy, tensor);
+  }
+
+  template <class Policy>
+  static Status describe(const mask::ByPosition<Policy>& by_position, MaskTensor& tensor) {
+    tensor.by_position = true;
+    return describe(by_position.policy, tensor);
   }
 };
 

@@ -1,8 +1,21 @@
-// Dense masks. Every kind is read as a bias, in which -inf hides, and is looked at twice so that it costs little:
-// a row's hidden ends are cut from its range, and then a tile is applied only if it is neither all hidden nor all zero.
-// A row with only zeros left is not read again, so a triangle of zeros runs as the causal policy does.
+// The bias of a tile: what mask tensors add to its scores, with -inf for the keys that they or a gap hide.
+//
+// A mask tensor is read in two steps so that it costs little. First a row's hidden ends are cut from its range. Then a
+// tile is applied only if it is neither all hidden nor all zero. A row with only zeros left is not read again, so a
+// causal triangle runs as fast as the causal policy.
 
-enum class TileMask { skip, full, partial };
+enum class TileMask {
+  skip,     // every key is hidden
+  full,     // the bias is all zeros, and was not written
+  partial,  // the bias must be added
+};
+
+// Whether the scaled dot products of `keys` are not yet the final scores. `seen_by_all` is KvRanges::all.
+HOSTATTN_INLINE bool scores_need_editing(const MaskSpec& mask, KeyRange seen_by_all, KeyRange keys,
+                                         TileMask tile_mask) {
+  return tile_mask == TileMask::partial || keys.begin < seen_by_all.begin || keys.end > seen_by_all.end ||
+         mask.softcap != 0 || mask.has_slopes || mask.user_count != 0;
+}
 
 class MaskTensors {
  public:
@@ -20,17 +33,25 @@ class MaskTensors {
         row.has_bias = rows[r - 1].has_bias;
         continue;
       }
-      if (mask_.tensors[0].is_norm && has_ordinary_entry(row)) row.hidden_below = NormMask::kLargeNegative;
+      row.hidden_below = hidden_below(row);
       row.keys.begin = first_above(row, row.keys, kHidden);
       row.keys.end = last_visible(row) + 1;
       row.has_bias = has_nonzero_entry(row);
     }
   }
 
-  // Says what the masks do to `keys`, in the tile that begins at `start`. If they are biased, bias[r][j - start] is
-  // the entry for each key j that row r may see; the rest of it is arbitrary.
-  TileMask read_tile(const TaskRow* rows, Index count, Index start, KeyRange keys, Matrix bias) const {
-    if (mask_.tensor_count == 0 || !any_has_bias(rows, count)) return TileMask::full;
+  // Says what the masks do to `keys`, in the tile that begins at `start`. If it is partial, bias[r][j - start] is the
+  // entry for each key j in row r's range; the rest of `bias` is arbitrary.
+  HOSTATTN_INLINE TileMask read_tile(const TaskRow* rows, Index count, Index start, KeyRange keys, Matrix bias) const {
+    const bool biased = mask_.tensor_count != 0 && any_has_bias(rows, count);
+    const TileMask tile_mask = biased ? read_entries(rows, count, start, keys, bias) : TileMask::full;
+    return mask_.has_gaps && tile_mask != TileMask::skip ? hide_gaps(rows, count, start, tile_mask, bias) : tile_mask;
+  }
+
+ private:
+  static constexpr Index kChunk = kMaxTileKeys;
+
+  TileMask read_entries(const TaskRow* rows, Index count, Index start, KeyRange keys, Matrix bias) const {
     Vec visible = splat(kHidden);
     Vec shifted = zeros();
     for (Index r = 0; r < count; ++r) {
@@ -48,14 +69,39 @@ class MaskTensors {
     }
     if (!any(differ(visible, splat(kHidden)))) return TileMask::skip;
     if (!any(differ(shifted, zeros()))) return TileMask::full;
-    for (Index r = 1; r < count; ++r) {
-      if (rows[r].repeats) std::memcpy(bias[r], bias[r - 1], as_size(bias.stride) * sizeof(float));
-    }
+    spread_and_scale(rows, count, {round_down(keys.begin - start, kLanes), keys.end - start}, bias);
     return TileMask::partial;
   }
 
- private:
-  static constexpr Index kChunk = kMaxTileKeys;
+  // A lone tensor's scales are applied last, so that the heads of a query can share one reading of its row.
+  [[nodiscard]] bool scales_last() const { return mask_.tensor_count == 1 && mask_.tensors[0].has_scales; }
+
+  // Gives each row the entries that were read for the first of its run. That one goes last, as it is scaled in place.
+  void spread_and_scale(const TaskRow* rows, Index count, KeyRange indices, Matrix bias) const {
+    for (Index first = count, r = count - 1; r >= 0; --r) {
+      if (first > r) first = r;
+      while (first > 0 && rows[first].repeats) --first;
+      if (r == first && !scales_last()) continue;
+      const Vec scale = splat(scales_last() ? mask_.tensors[0].scales[as_size(rows[r].query.head)] : 1);
+      for (Index j = indices.begin; j < indices.end; j += kLanes) store(bias[r] + j, load(bias[first] + j) * scale);
+    }
+  }
+
+  // Over the whole tile, since a kernel rounds the keys that it visits out to whole vectors.
+  TileMask hide_gaps(const TaskRow* rows, Index count, Index start, TileMask tile_mask, Matrix bias) const {
+    for (Index r = 0; r < count; ++r) {
+      const KeyRange gaps = intersect(rows[r].gaps, {start, start + bias.stride});
+      if (is_empty(gaps)) continue;
+      if (tile_mask == TileMask::full) clear(bias.data, count * bias.stride);
+      tile_mask = TileMask::partial;
+      const KeyRanges visible = policy_ranges(mask_, rows[r].query);
+      for (int i = 1; i < visible.count; ++i) {
+        const KeyRange gap = intersect(gaps, {visible.ranges[i - 1].end, visible.ranges[i].begin});
+        for (Index key = gap.begin; key < gap.end; ++key) bias[r][key - start] = kHidden;
+      }
+    }
+    return tile_mask;
+  }
 
   static bool any_has_bias(const TaskRow* rows, Index count) {
     for (Index r = 0; r < count; ++r) {
@@ -67,31 +113,30 @@ class MaskTensors {
   [[nodiscard]] bool reads_same_entries(const TaskRow& a, const TaskRow& b) const {
     bool same = a.keys.begin == b.keys.begin && a.keys.end == b.keys.end;
     for (int i = 0; i < mask_.tensor_count; ++i) {
-      same = same && row_of(mask_.tensors[i].view, a.query) == row_of(mask_.tensors[i].view, b.query);
+      const MaskTensor& tensor = mask_.tensors[i];
+      same = same && mask_row(tensor, a.query) == mask_row(tensor, b.query) && (!tensor.has_scales || scales_last());
     }
     return same;
   }
 
-  static const std::byte* row_of(const InputView& view, const Query& query) {
-    const Extents& shape = view.shape;
-    return row_at(view, shape[kBatchAxis] == 1 ? 0 : query.sequence, shape[kHeadAxis] == 1 ? 0 : query.head,
-                  shape[kTokenAxis] == 1 ? 0 : query.index);
-  }
-
-  static void read_tensor(const MaskTensor& tensor, const TaskRow& row, KeyRange keys, float* bias) {
+  void read_tensor(const MaskTensor& tensor, const TaskRow& row, KeyRange keys, float* bias) const {
     const RowFormat format = row_format(tensor.view);
-    read_row(format, row_of(tensor.view, row.query) + channel_offset(format, keys.begin), length(keys), bias);
+    read_row(format, mask_row(tensor, row.query) + channel_offset(format, keys.begin), length(keys), bias);
     if (format.dtype == DType::boolean) {
       for (Index j = 0; j < length(keys); j += kLanes) {
         store(bias + j, select(differ(load(bias + j), zeros()), zeros(), splat(kHidden)));
       }
-    } else if (tensor.is_norm) {
+    } else if (tensor.hiding_entry != 0 || tensor.negligible_below != 0) {
+      const Vec hiding_entry = splat(tensor.hiding_entry != 0 ? tensor.hiding_entry : kHidden);
       for (Index j = 0; j < length(keys); j += kLanes) {
         const Vec entries = load(bias + j);
-        const Vec kept = select(differ(entries, splat(1.0F)), entries, splat(kHidden));
+        const Vec kept = select(differ(entries, hiding_entry), entries, splat(kHidden));
         store(bias + j, select(less(entries, splat(row.hidden_below)), splat(kHidden), kept));
       }
     }
+    if (!tensor.has_scales || scales_last()) return;
+    const Vec scale = splat(tensor.scales[as_size(row.query.head)]);
+    for (Index j = 0; j < length(keys); j += kLanes) store(bias + j, load(bias + j) * scale);
   }
 
   // At most kChunk keys, from a multiple of 16.
@@ -163,10 +208,14 @@ class MaskTensors {
     return false;
   }
 
-  // Over the whole row, so that every split of it decides alike.
-  [[nodiscard]] bool has_ordinary_entry(const TaskRow& row) const {
-    const KeyRange keys = visible_keys(mask_, row.query);
-    return first_above(row, keys, NormMask::kLargeNegative / 2) != keys.end;
+  // It looks at the whole row, so that every KV split decides alike.
+  [[nodiscard]] float hidden_below(const TaskRow& row) const {
+    const float negligible = mask_.tensors[0].negligible_below;
+    if (negligible == 0) return kHidden;
+    for (const KeyRange keys : policy_ranges(mask_, row.query)) {
+      if (first_above(row, keys, negligible / 2) != keys.end) return negligible;
+    }
+    return kHidden;
   }
 
   const MaskSpec& mask_;

@@ -8,7 +8,7 @@ struct PanelScores {
   Index count;
   Index start;       // the tile's first key
   KeyRange indices;  // in the tile
-  Matrix scores;     // by place
+  Matrix scores;     // [index in the tile][row]
 
   // From scaled dot products to final scores. `all` is the keys in every row's range.
   void edit(const MaskSpec& mask, KeyRange all, TileMask tile_mask, Matrix bias) const {

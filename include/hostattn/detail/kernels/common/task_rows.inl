@@ -2,8 +2,9 @@
 
 struct TaskRow {
   Query query;
-  KeyRange keys;       // those of the item that it may see
-  float hidden_below;  // a NormMask's entries below this hide
+  KeyRange keys;       // the hull of the item's keys that it may see
+  KeyRange gaps;       // the hull of the gaps that the policies leave in them
+  float hidden_below;  // MaskTensor::negligible_below if that applies to this row, or -inf
   bool repeats;        // its keys and its entries in mask tensors are those of the row before
   bool has_bias;       // mask tensors have an entry other than 0 among its keys
 };
@@ -34,10 +35,17 @@ class RowCursor {
 
 // Fills an array with one entry for each row of the task.
 inline void list_rows(const Task& task, TaskRow* rows) {
+  const MaskSpec& mask = task.problem->mask;
   RowCursor cursor(task);
   for (Index r = 0; r < task.item->rows; ++r, cursor.advance()) {
-    const KeyRange keys = intersect(visible_keys(task.problem->mask, cursor.query()), task.item->keys);
-    rows[r] = {cursor.query(), keys, kHidden, false, false};
+    TaskRow& row = rows[r] = {cursor.query(), {0, 0}, {0, 0}, kHidden, false, false};
+    if (!mask.has_gaps) {
+      row.keys = intersect(visible_keys(mask, row.query), task.item->keys);
+      continue;
+    }
+    const KeyRanges visible = policy_ranges(mask, row.query);
+    row.keys = visible.hull(task.item->keys);
+    if (visible.count > 1) row.gaps = intersect(row.keys, {visible.ranges[0].end, visible.end()[-1].begin});
   }
 }
 
@@ -54,7 +62,37 @@ inline KvRanges kv_ranges_of(const TaskRow* rows, Index count) {
   return kv_range;
 }
 
-// A key's place in the tile that starts at `start`, exact in a float for all keys in and next to that tile.
+// The hull of the keys within `limits` that a row may see.
+inline KeyRange keys_within(const MaskSpec& mask, const TaskRow& row, KeyRange limits) {
+  const KeyRange keys = intersect(row.keys, limits);
+  return is_empty(intersect(keys, row.gaps)) ? keys : policy_ranges(mask, row.query).hull(keys);
+}
+
+HOSTATTN_NOINLINE inline KeyRange next_tile_keys_past_gaps(const MaskSpec& mask, const TaskRow* rows, Index count,
+                                                           KeyRange within, Index tile_keys) {
+  const auto seen_within = [&](KeyRange limits) {
+    KeyRange seen{0, 0};
+    for (Index r = 0; r < count && length(seen) < length(limits); ++r) {
+      if (const KeyRange own = keys_within(mask, rows[r], limits); !is_empty(own)) seen = hull(seen, own);
+    }
+    return seen;
+  };
+  const auto first_tile = [&](KeyRange keys) {
+    return intersect(keys, {keys.begin, round_down(keys.begin, tile_keys) + tile_keys});
+  };
+  const KeyRange here = seen_within(first_tile(within));
+  return is_empty(here) ? seen_within(first_tile(seen_within(within))) : here;
+}
+
+// The keys to visit in the first tile of `within` in which one of the rows may see a key; empty if there is none. Tiles
+// start at multiples of `tile_keys`.
+HOSTATTN_INLINE KeyRange next_tile_keys(const MaskSpec& mask, const TaskRow* rows, Index count, KeyRange within,
+                                        Index tile_keys) {
+  if (mask.has_gaps) return next_tile_keys_past_gaps(mask, rows, count, within, tile_keys);
+  return {within.begin, least(within.end, round_down(within.begin, tile_keys) + tile_keys)};
+}
+
+// A key's index in the tile that starts at `start`, exact in a float for all keys in and next to that tile.
 HOSTATTN_INLINE float index_in_tile(Index key, Index start) { return static_cast<float>(key - start); }
 
 inline void locate_queries(const Task& task, const TaskRow* rows, Index count, const std::byte** found) {

@@ -1,0 +1,159 @@
+#include <core/harness/masks.hpp>
+
+#include <algorithm>
+#include <cstring>
+
+namespace hostattn::test {
+namespace {
+
+template <class Policy>
+std::optional<Policy> when(bool wanted, const Policy& policy) {
+  return wanted ? std::optional<Policy>(policy) : std::nullopt;
+}
+
+bool has_form(const std::optional<MaskTensor>& tensor, MaskForm form) { return tensor && tensor->form == form; }
+
+template <class Policy>
+OtherForms<Policy> other_forms(bool wanted, const std::optional<MaskTensor>& tensor, const Policy& policy) {
+  return {when(wanted && has_form(tensor, MaskForm::repeating), mask::Repeating{policy}),
+          when(wanted && has_form(tensor, MaskForm::by_position), mask::ByPosition{policy})};
+}
+
+float entry_of(const Tensor& tensor, MaskForm form, const mask::Query& query, std::int64_t key) {
+  const Extents& shape = tensor.view().shape;
+  const std::int64_t row = shape[2] == 1 ? 0 : form == MaskForm::by_position ? query.position : query.index;
+  return tensor.get({query.sequence % shape[0], query.head % shape[1], row, key});
+}
+
+bool holds(mask::KeyRange range, std::int64_t key) { return range.begin <= key && key < range.end; }
+
+}  // namespace
+
+Masks::Masks(const Scenario& scenario) : scenario_(scenario) {
+  for (const SequenceShape& sequence : scenario.sequences) {
+    most_queries_ = std::max<std::int64_t>(most_queries_, sequence.q_len);
+    most_keys_ = std::max<std::int64_t>(most_keys_, sequence.kv_len);
+  }
+  if (scenario.additive) additive_ = make_tensor(*scenario.additive);
+  if (scenario.boolean) boolean_ = make_tensor(*scenario.boolean);
+  if (scenario.key_lists) make_indices(*scenario.key_lists);
+}
+
+// The entries that lie past the lengths are NaN, or true.
+Tensor Masks::make_tensor(const MaskTensor& description) const {
+  const bool by_position = description.form == MaskForm::by_position;
+  const std::int64_t rows = by_position ? std::max(most_queries_, most_keys_) : most_queries_;
+  Extents shape{static_cast<std::int64_t>(scenario_.sequences.size()), scenario_.heads, rows + scenario_.padding,
+                most_keys_ + scenario_.padding};
+  if (description.storage.layout == Layout::nz) shape[3] = (shape[3] + kNzBlock - 1) / kNzBlock * kNzBlock;
+  if (description.form == MaskForm::repeating) shape[0] = shape[1] = 2;
+  for (std::size_t axis = 0; axis < 3; ++axis) shape[axis] = description.broadcast[axis] ? 1 : shape[axis];
+
+  Tensor tensor(shape, description.storage, scenario_.k.guard);
+  const float padding = description.storage.dtype == DType::boolean ? 1 : kNan;
+  const bool shared = description.broadcast[0] || description.form == MaskForm::repeating;
+  tensor.fill([&](const At& at) {
+    const SequenceShape& own = scenario_.sequences[static_cast<std::size_t>(shared ? 0 : at.batch)];
+    const bool in_query = description.broadcast[2] || at.token < (shared || by_position ? rows : own.q_len);
+    return in_query && at.channel < (shared ? most_keys_ : own.kv_len) ? description.values(at) : padding;
+  });
+  return tensor;
+}
+
+// The lists of the queries past a sequence's length would be refused if they were read.
+void Masks::make_indices(const KeyLists& lists) {
+  const Extents shape{static_cast<std::int64_t>(scenario_.sequences.size()), lists.per_head ? scenario_.kv_heads : 1,
+                      most_queries_ + scenario_.padding, lists.width};
+  const std::int64_t step = lists.strided ? 2 : 1;
+  const std::int64_t rows = shape[0] * shape[1] * shape[2];
+  std::vector<std::int32_t> entries(static_cast<std::size_t>(rows * lists.width * step), 0x7fffffff);
+  listed_.resize(static_cast<std::size_t>(rows * most_keys_));
+  for_each_place({shape[0], shape[1], shape[2], 1}, [&](const At& at) {
+    if (at.token >= scenario_.sequences[static_cast<std::size_t>(at.batch)].q_len) return;
+    const std::int64_t row = (at.batch * shape[1] + at.head) * shape[2] + at.token;
+    std::vector<std::int32_t> keys = lists.keys(at);
+    keys.resize(static_cast<std::size_t>(lists.width), -1);
+    std::int64_t entry = row * lists.width;
+    for (const std::int32_t key : keys) {
+      entries[static_cast<std::size_t>(step * entry++)] = key;
+      if (key >= 0 && key < most_keys_) listed_[static_cast<std::size_t>(row * most_keys_ + key)] = true;
+    }
+  });
+  index_memory_ = Buffer(entries.size() * sizeof(std::int32_t), scenario_.k.guard);
+  std::copy(entries.begin(), entries.end(), reinterpret_cast<std::int32_t*>(index_memory_.data()));
+  const std::int64_t row_bytes = 4 * step * lists.width;
+  indices_ = {index_memory_.data(),
+              static_cast<DType>(13),
+              Format::ND,
+              shape,
+              {shape[1] * shape[2] * row_bytes, shape[2] * row_bytes, row_bytes, 4 * step},
+              false};
+}
+
+AnyMask Masks::policies() const {
+  const Rules& rules = scenario_.rules;
+  const bool windowed = rules.window_left >= 0 || rules.window_right >= 0;
+  const bool scaled = !scenario_.mask_scales.empty();
+  const mask::Additive additive{additive_.view()};
+  const mask::ScaledAdditive scaled_additive{additive_.view(), scenario_.mask_scales};
+  const mask::Boolean boolean{boolean_.view()};
+  return mask::compose(
+      when(has_form(scenario_.additive, MaskForm::plain) && !scaled, additive),
+      when(scenario_.user_policy, UserPolicy{}), when(rules.causal, mask::Causal{}),
+      when(windowed && rules.window_first == 0, mask::Window{rules.window_left, rules.window_right}),
+      when(rules.chunk > 0, mask::Chunked{rules.chunk}), when(!rules.slopes.empty(), mask::Alibi{rules.slopes}),
+      when(rules.softcap != 0, mask::Softcap{static_cast<float>(rules.softcap)}),
+      when(!rules.sinks.empty(), mask::Sinks{rules.sinks}), when(has_form(scenario_.boolean, MaskForm::plain), boolean),
+      when(rules.window_first != 0, mask::StreamingWindow{rules.window_first, rules.window_left, rules.window_right}),
+      when(has_form(scenario_.additive, MaskForm::plain) && scaled, scaled_additive),
+      when(scenario_.key_lists.has_value(), mask::KeyIndices{indices_}), when(scenario_.user_ranges, UserRanges{}),
+      other_forms(!scaled, scenario_.additive, additive), other_forms(scaled, scenario_.additive, scaled_additive),
+      other_forms(true, scenario_.boolean, boolean));
+}
+
+mask::Query Masks::query_of(std::int64_t sequence, std::int64_t head, std::int64_t query) const {
+  const SequenceShape& shape = scenario_.sequences[static_cast<std::size_t>(sequence)];
+  return {sequence, head, query, scenario_.rules.top_left ? query : query + shape.kv_len - shape.q_len, shape.kv_len};
+}
+
+bool Masks::users_hide(const mask::Query& query, std::int64_t key) const {
+  if (scenario_.user_policy && !holds(UserPolicy::keys(query), key)) return true;
+  if (!scenario_.user_ranges) return false;
+  const auto ranges = UserRanges::keys(query);
+  return std::none_of(ranges.begin(), ranges.end(), [key](mask::KeyRange range) { return holds(range, key); });
+}
+
+bool Masks::is_listed(const mask::Query& query, std::int64_t key) const {
+  const Extents& shape = indices_.shape;
+  const std::int64_t head = query.head / (scenario_.heads / scenario_.kv_heads) % shape[1];
+  const std::int64_t row = (query.sequence * shape[1] + head) * shape[2] + query.index;
+  return listed_[static_cast<std::size_t>(row * most_keys_ + key)];
+}
+
+double Masks::bias(const mask::Query& query, std::int64_t key) const {
+  if (users_hide(query, key) || (scenario_.key_lists && !is_listed(query, key))) return -kInfinity;
+  if (scenario_.boolean && entry_of(boolean_, scenario_.boolean->form, query, key) == 0) return -kInfinity;
+  if (!scenario_.additive) return 0;
+  const std::vector<float>& scales = scenario_.mask_scales;
+  const double scale = scales.empty() ? 1 : scales[static_cast<std::size_t>(query.head)];
+  return scale * entry_of(additive_, scenario_.additive->form, query, key);
+}
+
+Rules Masks::rules_of(std::int64_t sequence) const {
+  Rules rules = scenario_.rules;
+  if (!scenario_.kv_starts.empty()) rules.kv_start = scenario_.kv_starts[static_cast<std::size_t>(sequence)];
+  if (scenario_.additive || scenario_.boolean || scenario_.key_lists || scenario_.user_policy ||
+      scenario_.user_ranges) {
+    rules.bias = [this, sequence](std::int64_t head, std::int64_t query, std::int64_t key) {
+      return bias(query_of(sequence, head, query), key);
+    };
+  }
+  if (scenario_.user_policy) {
+    rules.hook = [this, sequence](double score, std::int64_t head, std::int64_t query, std::int64_t key) {
+      return UserPolicy::score(static_cast<float>(score), query_of(sequence, head, query), key);
+    };
+  }
+  return rules;
+}
+
+}  // namespace hostattn::test
