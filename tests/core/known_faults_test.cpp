@@ -159,7 +159,9 @@ TEST_P(KnownFaults, AnyHeadSize) {
     Trial trial(scenario);
     check(trial);
     for (int channel = 0; channel < *scenario.value_size; ++channel) {
-      ASSERT_NEAR(trial.out({0, 0, 0, channel}), channel, error_bound(scenario) * channel);
+      // An integer step follows the largest element of its row.
+      const int magnitude = scenario.precision == Precision::automatic ? channel : size;
+      ASSERT_NEAR(trial.out({0, 0, 0, channel}), channel, error_bound(scenario) * magnitude);
     }
   }
 }
@@ -194,7 +196,8 @@ TEST_P(KnownFaults, MergingEmptyStatesGivesAnEmptyState) {
   EXPECT_EQ(merged, std::vector<float>(64, 0));
   EXPECT_EQ(merged_lse[0], -kInfinity);
   ASSERT_TRUE(succeeds(merge({view, merged_lse}, row(2), view, merged_lse)));
-  EXPECT_EQ(merged, std::vector<float>(64, 7));
+  EXPECT_EQ(merged, std::vector<float>(64, trial.out({0, 0, 2, 0})));
+  EXPECT_TRUE(merged[0] == 7 || scenario.precision != Precision::automatic);
   EXPECT_EQ(merged_lse[0], 0);
 }
 

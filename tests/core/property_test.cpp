@@ -149,7 +149,8 @@ void check_draws(int count, const Limits& limits) {
     draw_policies(dice, limits, scenario);
     scenario.lse = !dice.one_in(3);
     scenario.high_precision = dice.one_in(12);
-    if (dice.one_in(8)) scenario.precision = dice.pick({Precision::f32, Precision::f16});
+    if (dice.one_in(8))
+      scenario.precision = dice.pick({Precision::f32, Precision::f16, Precision::bf16, Precision::int8});
 
     Trial trial(scenario);
     Backwards executor(dice.pick({1, 2, 7}));

@@ -19,6 +19,9 @@ std::vector<Precision> precisions_of(Isa isa) {
   switch (isa) {
     case Isa::avx2:
     case Isa::avx512: return {Precision::automatic, Precision::f16, Precision::int8};
+    case Isa::avx512_bf16:
+    case Isa::neon_bf16: return {Precision::automatic, Precision::bf16};
+    case Isa::amx: return {Precision::automatic, Precision::bf16, Precision::int8};
     case Isa::neon: return {Precision::automatic, Precision::int8};
     default: return {Precision::automatic};
   }

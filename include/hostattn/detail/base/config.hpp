@@ -25,17 +25,23 @@
 #if defined(__clang__)
 #define HOSTATTN_UNROLL _Pragma("unroll")
 #define HOSTATTN_UNROLL_TWICE _Pragma("unroll 2")
+#define HOSTATTN_NO_UNROLL _Pragma("nounroll")
 #elif defined(__GNUC__)
 #define HOSTATTN_UNROLL _Pragma("GCC unroll 32")
 #define HOSTATTN_UNROLL_TWICE _Pragma("GCC unroll 2")
+#define HOSTATTN_NO_UNROLL _Pragma("GCC unroll 1")
 #else
 #define HOSTATTN_UNROLL
 #define HOSTATTN_UNROLL_TWICE
+#define HOSTATTN_NO_UNROLL
 #endif
 
-// The back ends in this build. Each needs target regions, which only g++ and clang have, and the one below it.
+// The instruction sets in this build. They need target regions and inline assembly, which only g++ and clang have.
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(HOSTATTN_NO_AVX2)
 #define HOSTATTN_HAS_AVX2 1
+#if !defined(HOSTATTN_NO_VNNI)
+#define HOSTATTN_HAS_VNNI 1
+#endif
 #if !defined(HOSTATTN_NO_AVX512)
 #define HOSTATTN_HAS_AVX512 1
 #if !defined(HOSTATTN_NO_AVX512_BF16)
@@ -49,8 +55,10 @@
 
 #if defined(__GNUC__) && defined(__aarch64__) && defined(__AARCH64EL__) && !defined(HOSTATTN_NO_NEON)
 #define HOSTATTN_HAS_NEON 1
-// Before version 16, clang offers the bf16 intrinsics only if the whole translation unit is built for them.
-#if !defined(HOSTATTN_NO_NEON_BF16) && defined(__linux__) && (!defined(__clang__) || __clang_major__ >= 16)
+#if !defined(HOSTATTN_NO_NEON_DOT)
+#define HOSTATTN_HAS_NEON_DOT 1
+#endif
+#if !defined(HOSTATTN_NO_NEON_BF16) && defined(__linux__)
 #define HOSTATTN_HAS_NEON_BF16 1
 #endif
 #endif
@@ -85,7 +93,8 @@
                               __ARM_FEATURE_BF16_VECTOR_ARITHMETIC, __ARM_FEATURE_SVE, __ARM_FEATURE_SVE2),           \
                 HOSTATTN_BITS(HOSTATTN_HAS_AVX2, HOSTATTN_HAS_AVX512, HOSTATTN_HAS_AVX512_BF16, HOSTATTN_HAS_AMX,     \
                               HOSTATTN_HAS_NEON, HOSTATTN_HAS_NEON_BF16, HOSTATTN_SEPARATE_COMPILATION),              \
-                HOSTATTN_BIT(__FINITE_MATH_ONLY__))
+                HOSTATTN_BITS(__FINITE_MATH_ONLY__, HOSTATTN_HAS_VNNI, HOSTATTN_HAS_NEON_DOT, __AVXVNNI__,            \
+                              __AVX512VNNI__, __ARM_FEATURE_DOTPROD, __ARM_FEATURE_MATMUL_INT8))
 #elif defined(__AVX512F__)
 #define HOSTATTN_ABI_NAMESPACE baseline_avx512
 #elif defined(__AVX2__)

@@ -1,5 +1,4 @@
-// Compiles the kernels once for each instruction set, each in a namespace of its own. A bf16 back end nests inside
-// the one it extends, and compiles only the prefill kernel again.
+// Compiles the kernels once for each kind of vector, each in a namespace of its own, and lists them.
 #pragma once
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
@@ -12,6 +11,7 @@ Define HOSTATTN_SEPARATE_COMPILATION here, and compile hostattn/compiled/kernels
 #include <hostattn/detail/base/arithmetic.hpp>
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/kernels/common/prefetch.hpp>
+#include <hostattn/detail/kernels/common/quantise.hpp>
 #include <hostattn/detail/problem/addressing.hpp>
 #include <hostattn/detail/problem/backend.hpp>
 #include <hostattn/detail/problem/task.hpp>
@@ -28,17 +28,44 @@ Define HOSTATTN_SEPARATE_COMPILATION here, and compile hostattn/compiled/kernels
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
+// Each back end lists its prefill kernels fastest first. A call takes the first that it may use.
 // clang-format off
 namespace portable {
+inline constexpr Features kBackendNeeds = 0;
 #include <hostattn/detail/simd/portable.inl>
-#include <hostattn/detail/kernels/f32_backend.inl>
+#include <hostattn/detail/kernels/common/all.inl>
+#include <hostattn/detail/kernels/decode/all.inl>
+#include <hostattn/detail/kernels/prefill/all.inl>
+
+inline constexpr PrefillKernel kPrefillKernels[] = {
+    kPrefillKernel<F32Packer, F32Gemm>,
+};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
 }  // namespace portable
 
 #if defined(HOSTATTN_HAS_AVX2)
 HOSTATTN_BEGIN_TARGET(HOSTATTN_TARGET_AVX2)
 namespace avx2 {
+inline constexpr Features kBackendNeeds = kAvx2;
 #include <hostattn/detail/simd/avx2.inl>
-#include <hostattn/detail/kernels/f32_backend.inl>
+#include <hostattn/detail/simd/avx2_dot.inl>
+#include <hostattn/detail/kernels/common/all.inl>
+#include <hostattn/detail/kernels/decode/all.inl>
+#include <hostattn/detail/kernels/prefill/all.inl>
+#include <hostattn/detail/kernels/prefill/hadamard.inl>
+#include <hostattn/detail/kernels/prefill/pack_integer.inl>
+
+inline constexpr PrefillKernel kPrefillKernels[] = {
+#if defined(HOSTATTN_HAS_VNNI)
+    kPrefillKernel<IntegerPacker<std::int8_t>, VectorGemm<DotU8I8, 128>, VectorGemm<Swapped<DotU8I8>>>,
+#endif
+#if defined(HOSTATTN_HAS_VNNI)
+    kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16>>,
+#endif
+    kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16Avx2>>,
+    kPrefillKernel<F32Packer, F32Gemm>,
+};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
 }  // namespace avx2
 HOSTATTN_END_TARGET
 #endif
@@ -46,81 +73,75 @@ HOSTATTN_END_TARGET
 #if defined(HOSTATTN_HAS_AVX512)
 HOSTATTN_BEGIN_TARGET(HOSTATTN_TARGET_AVX512)
 namespace avx512 {
+inline constexpr Features kBackendNeeds = kAvx512;
 #include <hostattn/detail/simd/avx512.inl>
-#include <hostattn/detail/kernels/f32_backend.inl>
-}  // namespace avx512
-HOSTATTN_END_TARGET
-#endif
-
-#if defined(HOSTATTN_HAS_AVX512_BF16)
-HOSTATTN_BEGIN_TARGET(HOSTATTN_TARGET_AVX512_BF16)
-namespace avx512::with_bf16 {
-#include <hostattn/detail/simd/avx512_bf16.inl>
-#include <hostattn/detail/kernels/bf16_backend.inl>
-}  // namespace avx512::with_bf16
-HOSTATTN_END_TARGET
-#endif
-
-#if defined(HOSTATTN_HAS_AMX)
-HOSTATTN_BEGIN_TARGET(HOSTATTN_TARGET_AMX)
-namespace avx512::with_bf16::amx {
+#include <hostattn/detail/simd/avx512_dot.inl>
 #include <hostattn/detail/simd/amx.inl>
-#include <hostattn/detail/kernels/prefill/pack_bf16.inl>
-#include <hostattn/detail/kernels/prefill/prefill.inl>
-}  // namespace avx512::with_bf16::amx
+#include <hostattn/detail/kernels/common/all.inl>
+#include <hostattn/detail/kernels/decode/all.inl>
+#include <hostattn/detail/kernels/prefill/all.inl>
+#include <hostattn/detail/kernels/prefill/hadamard.inl>
+#include <hostattn/detail/kernels/prefill/pack_integer.inl>
+
+inline constexpr PrefillKernel kPrefillKernels[] = {
+#if defined(HOSTATTN_HAS_AMX)
+    kPrefillKernel<IntegerPacker<std::int8_t>, TileGemm<TileDot::i8_i8, DotU8I8>, TileGemm<TileDot::i8_u8, DotU8I8>,
+                   ScopedTileConfig>,
+    kPrefillKernel<Bf16Packer<DotBf16>, TileGemm<TileDot::bf16_bf16, DotBf16>, TileGemm<TileDot::bf16_bf16, DotBf16>,
+                   ScopedTileConfig>,
+#endif
+#if defined(HOSTATTN_HAS_VNNI)
+    kPrefillKernel<IntegerPacker<std::int8_t>, VectorGemm<DotU8I8, 128>, VectorGemm<Swapped<DotU8I8>>>,
+#endif
+#if defined(HOSTATTN_HAS_AVX512_BF16)
+    kPrefillKernel<Bf16Packer<DotBf16>, VectorGemm<DotBf16>>,
+#endif
+#if defined(HOSTATTN_HAS_VNNI)
+    kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16>>,
+#endif
+    kPrefillKernel<F32Packer, F32Gemm>,
+};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
+}  // namespace avx512
 HOSTATTN_END_TARGET
 #endif
 
 #if defined(HOSTATTN_HAS_NEON)
 namespace neon {
+inline constexpr Features kBackendNeeds = kNeon;
 #include <hostattn/detail/simd/neon.inl>
-#include <hostattn/detail/kernels/f32_backend.inl>
-}  // namespace neon
-#endif
+#include <hostattn/detail/simd/neon_dot.inl>
+#include <hostattn/detail/kernels/common/all.inl>
+#include <hostattn/detail/kernels/decode/all.inl>
+#include <hostattn/detail/kernels/prefill/all.inl>
+#include <hostattn/detail/kernels/prefill/hadamard.inl>
+#include <hostattn/detail/kernels/prefill/pack_integer.inl>
 
+inline constexpr PrefillKernel kPrefillKernels[] = {
+#if defined(HOSTATTN_HAS_NEON_DOT)
+    kPrefillKernel<IntegerPacker<std::int8_t>, VectorGemm<DotI8>, VectorGemm<DotU8, 128>>,
+#endif
 #if defined(HOSTATTN_HAS_NEON_BF16)
-HOSTATTN_BEGIN_TARGET(HOSTATTN_TARGET_NEON_BF16)
-namespace neon::with_bf16 {
-#include <hostattn/detail/simd/neon_bf16.inl>
-#include <hostattn/detail/kernels/bf16_backend.inl>
-}  // namespace neon::with_bf16
-HOSTATTN_END_TARGET
+    kPrefillKernel<Bf16Packer<DotBf16>, VectorGemm<DotBf16>>,
+#endif
+    kPrefillKernel<F32Packer, F32Gemm>,
+};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
+}  // namespace neon
 #endif
 // clang-format on
 
-inline constexpr PrefillKernel kPortablePrefill[] = {portable::prefill_kernel(Compute::f32, 0)};
-#if defined(HOSTATTN_HAS_AVX2)
-inline constexpr PrefillKernel kAvx2Prefill[] = {avx2::prefill_kernel(Compute::f32, kAvx2)};
-#endif
-#if defined(HOSTATTN_HAS_AVX512)
-inline constexpr PrefillKernel kAvx512Prefill[] = {
-#if defined(HOSTATTN_HAS_AMX)
-    avx512::with_bf16::amx::prefill_kernel(Compute::bf16, kAmx),
-#endif
-#if defined(HOSTATTN_HAS_AVX512_BF16)
-    avx512::with_bf16::prefill_kernel(Compute::bf16, kAvx512Bf16),
-#endif
-    avx512::prefill_kernel(Compute::f32, kAvx512)};
-#endif
-#if defined(HOSTATTN_HAS_NEON)
-inline constexpr PrefillKernel kNeonPrefill[] = {
-#if defined(HOSTATTN_HAS_NEON_BF16)
-    neon::with_bf16::prefill_kernel(Compute::bf16, kNeonBf16),
-#endif
-    neon::prefill_kernel(Compute::f32, kNeon)};
-#endif
-
 inline constexpr Backend kWidestFirst[] = {
 #if defined(HOSTATTN_HAS_AVX512)
-    {kAvx512, kAvx512Prefill, avx512::kDecodeKernel, avx512::kRowFunctions, avx512::kStateFunctions},
+    avx512::kBackend,
 #endif
 #if defined(HOSTATTN_HAS_AVX2)
-    {kAvx2, kAvx2Prefill, avx2::kDecodeKernel, avx2::kRowFunctions, avx2::kStateFunctions},
+    avx2::kBackend,
 #endif
 #if defined(HOSTATTN_HAS_NEON)
-    {kNeon, kNeonPrefill, neon::kDecodeKernel, neon::kRowFunctions, neon::kStateFunctions},
+    neon::kBackend,
 #endif
-    {0, kPortablePrefill, portable::kDecodeKernel, portable::kRowFunctions, portable::kStateFunctions}};
+    portable::kBackend};
 
 constexpr Features compiled_features() {
   Features features = 0;

@@ -10,19 +10,13 @@
 #include <hostattn/detail/problem/addressing.hpp>
 #include <hostattn/detail/problem/compute.hpp>
 #include <hostattn/detail/problem/problem.hpp>
+#include <hostattn/detail/problem/row_functions.hpp>
+#include <hostattn/detail/problem/state_functions.hpp>
 #include <hostattn/detail/problem/task.hpp>
 
 #include <cstddef>
 
 namespace hostattn::detail {
-
-// The online softmax of one row over some of its keys: the weights are exp(score - max), and `values` is their sum of
-// products with V. `sum` is 0 if the row saw no key.
-struct RowState {
-  const float* values;
-  float max;
-  float sum;
-};
 
 // The kernel for many rows per KV head, in one compute type. A row's bits do not depend on the other rows of its Q
 // block, so the schedule may choose the blocks freely.
@@ -56,27 +50,6 @@ struct DecodeKernel {
 
   // Computes all of the task's KV heads.
   void (*run)(const Task& task);
-};
-
-// Reading and writing single rows, as f32. Arrays of floats have room for a whole number of 16 channels.
-struct RowFunctions {
-  void (*read_row)(const RowFormat& format, const std::byte* row, Index channels, float* to);
-  void (*write_row)(const float* from, float factor, Index channels, const RowFormat& format, std::byte* row);
-};
-
-// Merging and writing softmax states.
-struct StateFunctions {
-  // Writes the rows past a sequence's length, in the first of the task's KV heads.
-  void (*pad)(const Task& task);
-
-  // Combines the partial results of all the KV splits of a Q block, in order.
-  void (*merge_splits)(const Task& task);
-
-  // Combines `count` states of one row into `values`, which may be those of one of them.
-  RowState (*merge_states)(const RowState* states, Index count, Index channels, float* values);
-
-  // Writes the normalised row, and its log-sum-exp unless `lse` is null.
-  void (*write_state)(const RowState& state, Index channels, const RowFormat& format, std::byte* row, float* lse);
 };
 
 struct Backend {

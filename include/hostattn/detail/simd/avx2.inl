@@ -1,6 +1,7 @@
 // AVX2 with FMA and F16C. portable.inl says what each name means.
 
 using Vec = __m256;
+using Ints = __m256i;
 using Flags = __m256;
 
 inline constexpr int kLanes = 8;
@@ -13,6 +14,9 @@ inline constexpr int kDecodeRows = 4;
 inline constexpr bool kWidensInRegisters = true;
 
 HOSTATTN_INLINE Vec splat(float x) { return _mm256_set1_ps(x); }
+HOSTATTN_INLINE Ints as_ints(Vec x) { return _mm256_castps_si256(x); }
+HOSTATTN_INLINE Vec as_floats(Ints x) { return _mm256_castsi256_ps(x); }
+HOSTATTN_INLINE Vec to_float(Ints x) { return _mm256_cvtepi32_ps(x); }
 
 // The codes after the scale are converted too, and dropped: the conversion then reads memory directly.
 HOSTATTN_INLINE float scale_of(const q8_0& block) { return _mm_cvtss_f32(_mm_cvtph_ps(_mm_loadu_si64(&block))); }
@@ -24,7 +28,19 @@ HOSTATTN_INLINE Vec select(Flags flags, Vec if_set, Vec if_clear) { return _mm25
 HOSTATTN_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 HOSTATTN_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 HOSTATTN_INLINE bool any(Flags flags) { return _mm256_movemask_ps(flags) != 0; }
+HOSTATTN_INLINE unsigned lane_bits(Flags flags) { return static_cast<unsigned>(_mm256_movemask_ps(flags)); }
+
+HOSTATTN_INLINE Vec max_magnitude(Vec largest, Vec x) {
+  return as_floats(_mm256_max_epi32(as_ints(largest), as_ints(x) & _mm256_set1_epi32(0x7fffffff)));
+}
+
 HOSTATTN_INLINE Vec round(Vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+HOSTATTN_INLINE Vec split_exponent(Vec x, Vec& whole) {
+  const Vec clamped = max(splat(-127.0F), x);
+  whole = _mm256_round_ps(clamped, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  return clamped - whole;
+}
 
 HOSTATTN_INLINE Vec times_power_of_two(Vec x, Vec n) {
   const __m256i exponent = _mm256_add_epi32(_mm256_cvtps_epi32(n), _mm256_set1_epi32(127));
@@ -104,3 +120,5 @@ inline void transpose(const float* from, Index from_stride, float* to, Index to_
     store(to + (column + 3) * to_stride, _mm256_shuffle_ps(high01, high23, 0xee));
   }
 }
+
+#include <hostattn/detail/simd/avx2_codecs.inl>

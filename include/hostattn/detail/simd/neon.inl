@@ -1,6 +1,7 @@
 // AArch64's Advanced SIMD. portable.inl says what each name means.
 
 using Vec = float32x4_t;
+using Ints = int32x4_t;
 using Flags = uint32x4_t;
 
 inline constexpr int kLanes = 4;
@@ -13,6 +14,9 @@ inline constexpr int kDecodeRows = 4;
 inline constexpr bool kWidensInRegisters = true;
 
 HOSTATTN_INLINE Vec splat(float x) { return vdupq_n_f32(x); }
+HOSTATTN_INLINE Ints as_ints(Vec x) { return vreinterpretq_s32_f32(x); }
+HOSTATTN_INLINE Vec as_floats(Ints x) { return vreinterpretq_f32_s32(x); }
+HOSTATTN_INLINE Vec to_float(Ints x) { return vcvtq_f32_s32(x); }
 
 HOSTATTN_INLINE float scale_of(const q8_0& block) {
   return vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(block.scale.bits))), 0);
@@ -25,7 +29,15 @@ HOSTATTN_INLINE Vec select(Flags flags, Vec if_set, Vec if_clear) { return vbslq
 HOSTATTN_INLINE Vec min(Vec a, Vec b) { return vminq_f32(a, b); }
 HOSTATTN_INLINE Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 HOSTATTN_INLINE bool any(Flags flags) { return vmaxvq_u32(flags) != 0; }
+HOSTATTN_INLINE unsigned lane_bits(Flags flags) { return vaddvq_u32(flags & uint32x4_t{1, 2, 4, 8}); }
+HOSTATTN_INLINE Vec max_magnitude(Vec largest, Vec x) { return vmaxq_f32(largest, vabsq_f32(x)); }
 HOSTATTN_INLINE Vec round(Vec x) { return vrndnq_f32(x); }
+
+HOSTATTN_INLINE Vec split_exponent(Vec x, Vec& whole) {
+  const Vec clamped = max(splat(-127.0F), x);
+  whole = vrndmq_f32(clamped);
+  return clamped - whole;
+}
 
 HOSTATTN_INLINE Vec times_power_of_two(Vec x, Vec n) {
   const uint32x4_t exponent = vaddq_u32(vreinterpretq_u32_s32(vcvtq_s32_f32(n)), vdupq_n_u32(127));
@@ -82,3 +94,5 @@ inline void transpose(const float* from, Index from_stride, float* to, Index to_
   store(to + 2 * to_stride, vzip1q_f32(even.val[1], odd.val[1]));
   store(to + 3 * to_stride, vzip2q_f32(even.val[1], odd.val[1]));
 }
+
+#include <hostattn/detail/simd/neon_codecs.inl>

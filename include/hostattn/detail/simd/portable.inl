@@ -43,6 +43,11 @@ struct Lanes {
 };
 
 HOSTATTN_INLINE Vec splat(float x) { return x - Vec{}; }
+
+// Ints is a 32-bit integer in each lane. These two keep the bits, while to_float keeps the value.
+HOSTATTN_INLINE Ints as_ints(Vec x) { return same_bits<Ints>(x); }
+HOSTATTN_INLINE Vec as_floats(Ints x) { return same_bits<Vec>(x); }
+
 HOSTATTN_INLINE float scale_of(const q8_0& block) { return static_cast<float>(block.scale); }
 
 // a * b + c, fused or not.
@@ -56,10 +61,20 @@ HOSTATTN_INLINE Vec select(Flags flags, Vec if_set, Vec if_clear) { return flags
 HOSTATTN_INLINE Vec min(Vec a, Vec b) { return select(less(a, b), a, b); }
 HOSTATTN_INLINE Vec max(Vec a, Vec b) { return select(less(b, a), a, b); }
 
-HOSTATTN_INLINE bool any(Flags flags) {
-  bool found = false;
-  for (const float lane : same_bits<Lanes<float>>(select(flags, splat(1.0F), Vec{})).at) found = found || lane != 0;
-  return found;
+// Bit i is lane i's flag.
+HOSTATTN_INLINE unsigned lane_bits(Flags flags) {
+  const auto lanes = same_bits<Lanes<float>>(select(flags, splat(1.0F), Vec{}));
+  unsigned bits = 0;
+  for (int i = 0; i < kLanes; ++i) bits |= lanes.at[i] != 0 ? 1U << i : 0;
+  return bits;
+}
+
+HOSTATTN_INLINE bool any(Flags flags) { return lane_bits(flags) != 0; }
+
+// The larger of |x| and `largest`, which is not negative. If either is NaN, so is the result.
+HOSTATTN_INLINE Vec max_magnitude(Vec largest, Vec x) {
+  const Ints size = as_ints(x) & 0x7fffffff;
+  return as_floats(as_ints(largest) < size ? size : as_ints(largest));
 }
 
 // A nearest integer, for x <= 0. Below -126 it may be any value below -126, and for NaN either NaN or 0.
@@ -67,7 +82,16 @@ HOSTATTN_INLINE Vec round(Vec x) {
   return to_float(truncate(max(splat(-127.0F), select(differ(x, x), Vec{}, x)) - 0.5F));
 }
 
-// x * 2^n, for an n that `round` gave.
+// For x <= 0: returns the fraction x - floor(x), from 0 to 1, and sets `whole` to stand for floor(x). Below -126, and
+// for -inf, scaling by `whole` gives 0 or a subnormal number. For NaN, the fraction is NaN.
+HOSTATTN_INLINE Vec split_exponent(Vec x, Vec& whole) {
+  const Vec clamped = max(splat(-127.0F), x);
+  const Vec ceiling = to_float(truncate(select(differ(x, x), Vec{}, clamped)));
+  whole = select(less(clamped, ceiling), ceiling - 1.0F, ceiling);
+  return clamped - whole;
+}
+
+// x * 2^n, for an n of at least -126 that `round` gave, or any that `split_exponent` did.
 HOSTATTN_INLINE Vec times_power_of_two(Vec x, Vec n) {
   return x * same_bits<Vec>(same_bits<Words>(truncate(n) + 127) << 23);
 }
@@ -145,3 +169,5 @@ inline void transpose(const float* from, Index from_stride, float* to, Index to_
     for (Index j = 0; j < kLanes; ++j) to[j * to_stride + i] = from[i * from_stride + j];
   }
 }
+
+#include <hostattn/detail/simd/portable_codecs.inl>

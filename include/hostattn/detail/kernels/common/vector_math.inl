@@ -31,11 +31,18 @@ HOSTATTN_INLINE Vec add_bias(Vec score, Vec bias) { return select(differ(bias, s
 
 inline constexpr float kLog2OfE = 1.44269504F;
 
-// Minimax polynomials for (2^r - 1) / r on |r| <= 1/2, highest power first. The first gives 2^r to 9.2e-8; the second
-// gives the quotient itself to 1.1e-8.
-inline constexpr float kExp2Slope[] = {0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F};
-inline constexpr float kFineExp2Slope[] = {0.000154035122F, 0.00133907353F, 0.00961823761F,
-                                           0.0555035733F,   0.240226492F,   0.693147182F};
+// Polynomials for the slope (2^r - 1) / r, highest power first, so that 2^0 is exactly 1. tools/fit_exp2.py fits them.
+// On 0 <= r <= 1 they give 2^r to the relative errors shown. An exponential need be no better than the product that
+// uses its result.
+inline constexpr float kExp2Degree2[] = {0.32990846F, 0.665974319F};                                // 2.1e-3
+inline constexpr float kExp2Degree3[] = {0.0770610422F, 0.227651522F, 0.695115328F};                // 8.6e-5
+inline constexpr float kExp2Degree4[] = {0.0134256044F, 0.0522442088F, 0.241279393F, 0.69304496F};  // 2.9e-6
+inline constexpr float kExp2Degree5[] = {0.0018669772F, 0.00901735388F, 0.0557996817F, 0.240164518F,
+                                         0.693151295F};  // 8.6e-8
+
+// For tanh: the slope itself to 2e-8, on |r| <= 1/2.
+inline constexpr float kFineExp2Slope[] = {0.000154035137F, 0.00133906794F, 0.00961823761F,
+                                           0.055503577F,    0.240226492F,   0.693147182F};
 
 // The vectors take each step together: one chain of multiply-adds after another would fill the processor's scheduler.
 template <std::size_t kTerms, std::size_t kCount>
@@ -48,21 +55,25 @@ HOSTATTN_INLINE void evaluate(const float (&polynomial)[kTerms], const Vec (&x)[
   }
 }
 
-// e^x for x <= 0, in place. It is exactly 1 at 0, exactly 0 below 2^-125.5 and at -inf, and NaN for NaN.
-template <std::size_t kCount>
-HOSTATTN_INLINE void exp_nonpositive(Vec (&x)[kCount]) {
-  Vec n[kCount];
-  Vec r[kCount];
+// e^x for x <= 0, in place, with one of the polynomials above. It is exactly 1 at 0 and NaN for NaN. In the kernels'
+// floating-point mode it is exactly 0 below 2^-126, and at -inf.
+template <std::size_t kCount, std::size_t kTerms>
+HOSTATTN_INLINE void exp_nonpositive(Vec (&x)[kCount], const float (&polynomial)[kTerms]) {
+  Vec whole[kCount];
+  Vec fraction[kCount];
   HOSTATTN_UNROLL
-  for (std::size_t i = 0; i < kCount; ++i) n[i] = round(x[i] * splat(kLog2OfE));
-  HOSTATTN_UNROLL
-  for (std::size_t i = 0; i < kCount; ++i) r[i] = multiply_add(x[i], splat(kLog2OfE), -n[i]);
-  evaluate(kExp2Slope, r, x);
+  for (std::size_t i = 0; i < kCount; ++i) fraction[i] = split_exponent(x[i] * splat(kLog2OfE), whole[i]);
+  evaluate(polynomial, fraction, x);
   HOSTATTN_UNROLL
   for (std::size_t i = 0; i < kCount; ++i) {
-    const Vec power = times_power_of_two(multiply_add(r[i], x[i], splat(1.0F)), n[i]);
-    x[i] = select(less(n[i], splat(-125.0F)), zeros(), power);
+    x[i] = times_power_of_two(multiply_add(fraction[i], x[i], splat(1.0F)), whole[i]);
   }
+}
+
+// As precise as f32.
+template <std::size_t kCount>
+HOSTATTN_INLINE void exp_nonpositive(Vec (&x)[kCount]) {
+  exp_nonpositive(x, kExp2Degree5);
 }
 
 HOSTATTN_INLINE Vec exp_nonpositive(Vec x) {

@@ -1,199 +1,217 @@
-// The prefill kernel, for many rows. A tile of K and V is packed once and serves every panel of the task, so
-// multiply-adds set the pace. It is written over a Gemm and its Packer, which fix the type of the words.
+// The prefill kernel: flash attention for a Q block of many rows. Each tile of K and V is packed once and serves every
+// panel of the block, so the GEMM micro-kernels set the pace. The algorithm is the same in every compute type.
 //
-// A row's bits do not depend on its task: tiles start at multiples of kPrefillTile, sums run in the order of the keys,
-// and a hidden key, like a skipped tile, adds an exact zero.
-
-#include <hostattn/detail/kernels/prefill/tiles.inl>
+// A row's bits do not depend on its Q block: tiles start at multiples of kPrefillTile, sums run in the order of the
+// keys, and a hidden key, like a skipped tile, adds an exact zero.
 
 class Prefill {
  public:
-  Prefill(const Task& task, const Scratch& scratch)
+  Prefill(const Task& task, const Arithmetic& arithmetic, const PrefillScratch& scratch)
       : task_(task),
+        arithmetic_(arithmetic),
+        scratch_(scratch),
         mask_(task.problem->mask),
         geometry_(task.problem->geometry),
-        scratch_(scratch),
-        panels_(divide_up(task.item->rows, kPanelRows)),
-        depth_(depth_of(geometry_)) {}
+        tiles_(task, arithmetic, scratch),
+        panels_(divide_up(task.item->rows, kPanelRows)) {}
 
-  void run() {
-    const MaskTensors tensors(mask_);
-    list_rows(task_, scratch_.rows);
-    tensors.trim(scratch_.rows, task_.item->rows);
-    KvRanges kv_ranges[kMaxBlockRows / kPanelRows];
-    KeyRange kv_range{0, 0};
+  // Computes the rows whose `pending` flag is set, and clears it. Outside f32, a row whose sum comes out as NaN is left
+  // pending instead: it has met something that only f32 can compute. Returns whether there is such a row.
+  bool run(bool* pending) {
+    KeyRange range{0, 0};
     for (Index p = 0; p < panels_; ++p) {
-      kv_ranges[p] = kv_ranges_of(rows_of(p), count_of(p));
-      kv_range = hull(kv_range, kv_ranges[p].some);
-      start_panel(p);
+      const bool wanted = std::memchr(pending + p * kPanelRows, 1, as_size(count_of(p))) != nullptr;
+      ranges_[p] = wanted ? kv_ranges_of(rows_of(p), count_of(p)) : KvRanges{};
+      range = hull(range, ranges_[p].some);
+      if (wanted) start_panel(p);
     }
 
-    PrefillTiles tiles(task_, scratch_, kv_range, prefetch_);
-    Gemm::begin();
-    for (Index start = round_down(kv_range.begin, kPrefillTile); start < kv_range.end; start += kPrefillTile) {
-      for (Index p = 0; p < panels_; ++p) {
-        const KeyRange keys = intersect(kv_ranges[p].some, {start, start + kPrefillTile});
-        if (is_empty(keys)) continue;
-        const TileMask tile_mask = tensors.read_tile(rows_of(p), count_of(p), start, keys, bias());
-        if (tile_mask == TileMask::skip) continue;
-        tiles.move_to(start);
-        const PanelScores panel{rows_of(p), count_of(p), start, indices_of(keys, start), {scratch_.scores, kPanelRows}};
-        if (count_of(p) > kPanelRows / 2) {
-          attend<kPanelVectors>(tiles, p, panel, kv_ranges[p].all, tile_mask);
-        } else {
-          attend<kPanelVectors / 2>(tiles, p, panel, kv_ranges[p].all, tile_mask);
-        }
-      }
+    for (KeyRange keys = first_tile_of(range); !is_empty(keys);) {
+      const Index start = round_down(keys.begin, kPrefillTile);
+      const KeyRange next = first_tile_of({start + kPrefillTile, range.end});
+      plan_prefetch(keys, next, range);
+      attend_tile(keys, start);
+      keys = next;
     }
-    Gemm::end();
 
-    for (Index p = 0; p < panels_; ++p) finish_panel(p);
+    bool any_left = false;
+    for (Index first = 0; first < task_.item->rows; first += kPackRows) any_left |= finish_rows(first, pending);
+    return any_left;
   }
 
  private:
   [[nodiscard]] const TaskRow* rows_of(Index p) const { return scratch_.rows + p * kPanelRows; }
   [[nodiscard]] Index count_of(Index p) const { return least(kPanelRows, task_.item->rows - p * kPanelRows); }
-  [[nodiscard]] Index output_height() const { return round_up(geometry_.value_size, kNzBlock); }
-  [[nodiscard]] float* queries_of(Index p) const {
-    return scratch_.queries + p * kPanelRows * round_up(depth_, kLanes);
+
+  // The lanes that are computed: a whole panel, or half of one.
+  [[nodiscard]] Index lanes_of(Index p) const { return round_up(count_of(p), kPanelRows / 2); }
+
+  [[nodiscard]] Panel panel(Index p) const {
+    return {scratch_.queries + p * kPanelRows * round_up(tiles_.depth(), kLanes),
+            scratch_.outputs + p * kPanelRows * round_up(geometry_.value_size, kNzBlock), scratch_.states + p};
   }
-  [[nodiscard]] float* outputs_of(Index p) const { return scratch_.outputs + p * kPanelRows * output_height(); }
+
+  // The keys to visit in the first tile of this range in which some row may see one.
+  [[nodiscard]] KeyRange first_tile_of(KeyRange range) const {
+    return next_tile_keys(mask_, scratch_.rows, task_.item->rows, range, kPrefillTile);
+  }
+
+  // Packs the panel's queries, and empties its softmax state.
+  void start_panel(Index p) const {
+    const Panel rows = panel(p);
+    clear(rows.outputs, kPanelRows * round_up(geometry_.value_size, kNzBlock));
+    for (Index lane = 0; lane < kPanelRows; lane += kLanes) {
+      store(rows.state->row_max + lane, splat(kLowest));
+      store(rows.state->row_sum + lane, zeros());
+    }
+
+    const Index channels = tiles_.depth() * arithmetic_.pack;
+    const Matrix staging{scratch_.staging, tile_stride(channels)};
+    const RowFormat format = row_format(task_.problem->q);
+    for (Index first = 0; first < lanes_of(p); first += kPackRows) {
+      const Index count = least(kPackRows, count_of(p) - first);
+      const std::byte* queries[kPackRows];
+      locate_queries(task_, rows_of(p) + first, count, queries);
+      read_rows(format, queries, count, geometry_.head_size, staging);
+      pad_channels(staging, count, geometry_.head_size, channels);
+      clear(staging[count], (kPackRows - count) * staging.stride);
+      arithmetic_.pack_queries(staging, channels, task_.problem->options.scale, *rows.state, first);
+      transpose_matrix(staging, least(kPackRows, kPanelRows), tiles_.depth(), {rows.queries + first, kPanelRows});
+    }
+    if (arithmetic_.find_q_offsets != nullptr) {
+      arithmetic_.find_q_offsets(rows.queries, tiles_.depth(), lanes_of(p), rows.state->q_offset);
+    }
+  }
+
+  // After a tile comes the next one. After the last come this head's output, and the beginning of the next head.
+  void plan_prefetch(KeyRange keys, KeyRange next, KeyRange range) {
+    prefetcher_.clear();
+    if (!is_empty(next)) {
+      PrefillTiles::prefetch_keys(task_, next, prefetcher_);
+    } else if (task_.kv_head_count > 1) {
+      prefetch_rows(task_.problem->out, 0);
+      prefetch_rows(task_.problem->q, geometry_.heads / geometry_.kv_heads);
+      PrefillTiles::prefetch_keys(skip_heads(task_, 1), first_tile_of(range), prefetcher_);
+    }
+    prefetcher_.spread_over(panels_ * (length(keys) + geometry_.value_size) /
+                            most(arithmetic_.height_step, kBlockHeight));
+  }
+
+  // The block's first rows in Q or the output, `heads` further on.
+  void prefetch_rows(const InputView& view, Index heads) {
+    const Index count = least(task_.item->rows, kPrefillTile / 2);
+    const std::byte* rows[kPrefillTile / 2];
+    for (Index r = 0; r < count; ++r) {
+      const Query& query = scratch_.rows[r].query;
+      rows[r] = row_of_sequence(view, query.sequence, task_.sequence.q_start, query.head + heads, query.index);
+    }
+    prefetcher_.add(row_format(view), view.shape[kChannelAxis], rows, count);
+  }
+
+  // The tile is packed only if the masks let some panel see it.
+  void attend_tile(KeyRange tile_keys, Index start) {
+    bool packed = false;
+    for (Index p = 0; p < panels_; ++p) {
+      const KeyRange keys =
+          next_tile_keys(mask_, rows_of(p), count_of(p), intersect(ranges_[p].some, tile_keys), kPrefillTile);
+      if (is_empty(keys)) continue;
+      const TileMask tile_mask = MaskTensors(mask_).read_tile(rows_of(p), count_of(p), start, keys, bias());
+      if (tile_mask == TileMask::skip) continue;
+      if (!packed) tiles_.load(tile_keys, start);
+      packed = true;
+      attend_panel(p, start, tiles_.indices_of(keys, start), tile_mask);
+    }
+  }
+
   [[nodiscard]] Matrix bias() const { return {scratch_.bias, kPrefillTile}; }
 
-  void start_panel(Index p) const {
-    const Index count = count_of(p);
-    const Matrix staging{scratch_.staging, tile_stride(depth_)};
-    const std::byte* rows[kPanelRows];
-    locate_queries(task_, rows_of(p), count, rows);
-    Packer::pack_rows(row_format(task_.problem->q), rows, count, geometry_.head_size, staging);
-    const Index lanes = round_up(count, kPanelRows / 2);
-    clear(staging[count], (lanes - count) * staging.stride);
-    transpose_matrix(staging, lanes, depth_, {queries_of(p), kPanelRows});
+  // One step of the recurrence: QK, the masks, the online softmax, and PV.
+  void attend_panel(Index p, Index start, KeyRange indices, TileMask tile_mask) {
+    TileFactors factors;
+    const Matrix scores{scratch_.scores, kPanelRows};
+    const PanelTile work{panel(p),        scratch_.tile, indices,  tiles_.depth(), tiles_.height(),
+                         tiles_.values(), scores,        &factors, &prefetcher_};
+    const Index lanes = lanes_of(p);
+    const int width = lanes == kPanelRows ? 1 : 0;
+    const bool has_outliers = scratch_.tile->has_outliers;
+    TileOutliers outliers(work, count_of(p));
 
-    clear(outputs_of(p), kPanelRows * output_height());
-    for (Index r = p * kPanelRows; r < (p + 1) * kPanelRows; r += kLanes) {
-      store(scratch_.row_max + r, splat(kLowest));
-      store(scratch_.row_sum + r, zeros());
+    arithmetic_.qk[width](work);
+    if (has_outliers) outliers.replace_unknown_scores();
+    if (has_outliers ||
+        scores_need_editing(mask_, ranges_[p].all, {start + indices.begin, start + indices.end}, tile_mask)) {
+      PanelScores{rows_of(p), count_of(p), start, indices, scores}.edit(mask_, ranges_[p].all, tile_mask, bias());
+      find_tile_max(work, lanes);
     }
+    if (has_outliers) outliers.note_who_sees_them();
+    arithmetic_.softmax(work, lanes);
+    arithmetic_.pv[width](work);
+    if (has_outliers && arithmetic_.compute == Compute::f32)
+      outliers.add_to_outputs(tiles_, start, geometry_.value_size);
+    if (has_outliers && arithmetic_.compute != Compute::f32) outliers.spoil_sums();
   }
 
-  void finish_panel(Index p) const {
-    const ResultWriter results(task_);
+  // Delivers the pending rows among kPackRows from `first`. Returns whether it left any pending.
+  bool finish_rows(Index first, bool* pending) const {
+    const Index end = least(first + kPackRows, task_.item->rows);
     const Matrix staging{scratch_.staging, tile_stride(geometry_.value_size)};
-    transpose_matrix({outputs_of(p), kPanelRows}, geometry_.value_size, count_of(p), staging);
-    for (Index i = 0; i < count_of(p); ++i) {
-      const Index r = p * kPanelRows + i;
-      results.deliver(r, scratch_.rows[r].query, {staging[i], scratch_.row_max[r], scratch_.row_sum[r]}, staging[i]);
+    for (Index r = first; r < end; r += kLanes) {
+      const Matrix outputs{panel(r / kPanelRows).outputs + r % kPanelRows, kPanelRows};
+      transpose_matrix(outputs, geometry_.value_size, kLanes, staging.from_row(r - first));
     }
-  }
-
-  template <int kVectors>
-  void attend(const PrefillTiles& tiles, Index p, const PanelScores& panel, KeyRange seen_by_all, TileMask tile_mask) {
-    const KeyRange indices = panel.indices;
-    alignas(kCacheLine) float factors[kPanelRows];
-    for (Index r = 0; r < kPanelRows; r += kLanes) store(factors + r, splat(task_.problem->options.scale));
-    multiply<kVectors, Into::scores>(tiles.keys_from(indices.begin), length(indices), queries_of(p), depth_, factors,
-                                     panel.scores[indices.begin]);
-
-    panel.edit(mask_, seen_by_all, tile_mask, bias());
-    update_softmax<kVectors>(p, indices, factors);
-
-    multiply<kVectors, Into::outputs>(
-        tiles.values_from(indices.begin), round_up(geometry_.value_size, Gemm::kHeightStep),
-        panel.scores[indices.begin / Gemm::kPack], length(indices) / Gemm::kPack, factors, outputs_of(p));
-  }
-
-  // Turns scores into weights, in place. `rescale` gets the factor by which each row's earlier weights shrink.
-  template <int kVectors>
-  HOSTATTN_NOINLINE void update_softmax(Index p, KeyRange indices, float* rescale) const {
-    constexpr Index kBatch = Index{2} * kVectors;  // an even and an odd key
-    float* scores = scratch_.scores;
-    float* maxima = scratch_.row_max + p * kPanelRows;
-    float* sums = scratch_.row_sum + p * kPanelRows;
-    Vec largest[kBatch];
-    HOSTATTN_UNROLL
-    for (Index i = 0; i < kBatch; ++i) largest[i] = load(maxima + i / 2 * kLanes);
-    for (Index j = indices.begin; j < indices.end; j += 2) {
-      HOSTATTN_UNROLL
-      for (Index i = 0; i < kBatch; ++i)
-        largest[i] = max(load(scores + (j + i % 2) * kPanelRows + i / 2 * kLanes), largest[i]);
+    const ResultWriter results(task_);
+    bool any_left = false;
+    for (Index r = first; r < end; ++r) {
+      if (!pending[r]) continue;
+      const PanelState& state = scratch_.states[r / kPanelRows];
+      const RowState row{staging[r - first], state.row_max[r % kPanelRows], state.row_sum[r % kPanelRows]};
+      pending[r] = is_nan(row.sum) && arithmetic_.compute != Compute::f32;
+      any_left |= pending[r];
+      if (!pending[r]) results.deliver(r, scratch_.rows[r].query, row, staging[r - first]);
     }
-
-    Vec new_max[kVectors];
-    Vec sum[kVectors];
-    HOSTATTN_UNROLL
-    for (Index v = 0; v < kVectors; ++v) {
-      new_max[v] = max(largest[2 * v], largest[2 * v + 1]);
-      sum[v] = zeros();
-    }
-    for (Index j = indices.begin; j < indices.end; j += 2) {
-      Vec x[kBatch];
-      HOSTATTN_UNROLL
-      for (Index i = 0; i < kBatch; ++i)
-        x[i] = load(scores + (j + i % 2) * kPanelRows + i / 2 * kLanes) - new_max[i / 2];
-      exp_nonpositive(x);
-      HOSTATTN_UNROLL
-      for (Index v = 0; v < kVectors; ++v) {
-        Packer::store_weights(scores + v * kLanes, j, x[2 * v], x[2 * v + 1]);
-        sum[v] = sum[v] + (x[2 * v] + x[2 * v + 1]);
-      }
-    }
-
-    HOSTATTN_UNROLL
-    for (Index v = 0; v < kVectors; ++v) {
-      const Vec shrink = exp_nonpositive(load(maxima + v * kLanes) - new_max[v]);
-      store(rescale + v * kLanes, shrink);
-      store(sums + v * kLanes, multiply_add(load(sums + v * kLanes), shrink, sum[v]));
-      store(maxima + v * kLanes, new_max[v]);
-    }
-  }
-
-  enum class Into {
-    scores,   // to = factors * (a x panel)
-    outputs,  // to = factors * to + a x panel. Summing each tile from zero keeps the error of long rows small.
-  };
-
-  // Half a panel may need a taller block: fewer than eight sums cannot hide the latency of a multiply-add.
-  static constexpr int block_height(int vectors) { return vectors * Gemm::kHeight < 8 ? 8 : Gemm::kHeight; }
-
-  // `to` is [height][kPanelRows]. Blocks of kRows go first, and lower ones finish.
-  template <int kVectors, Into kInto, int kRows = block_height(kVectors)>
-  HOSTATTN_NOINLINE void multiply(AOperand a, Index height, const float* panel, Index depth, const float* factors,
-                                  float* to) {
-    // Saying which stride is 1 spares the micro-kernel registers.
-    (kInto == Into::scores || Gemm::kNeedsDenseDepth ? a.depth_stride : a.row_stride) = 1;
-    for (; height >= kRows; height -= kRows, a.words += kRows * a.row_stride, to += kRows * kPanelRows) {
-      prefetch_.advance(depth * kRows * kVectors * kLanes);
-      Vec sums[kRows][kVectors];
-      Gemm::sum(a, panel, depth, sums);
-      HOSTATTN_UNROLL
-      for (Index i = 0; i < Index{kRows} * kVectors; ++i) {
-        const Vec sum = sums[i / kVectors][i % kVectors];
-        const Vec factor = load(factors + i % kVectors * kLanes);
-        float* place = to + i / kVectors * kPanelRows + i % kVectors * kLanes;
-        store(place, kInto == Into::scores ? sum * factor : multiply_add(load(place), factor, sum));
-      }
-    }
-    if constexpr (kRows > Gemm::kHeightStep) {
-      constexpr int kLower = round_up(kRows / 2, Gemm::kHeightStep);
-      if (height != 0) multiply<kVectors, kInto, kLower>(a, height, panel, depth, factors, to);
-    }
+    return any_left;
   }
 
   const Task& task_;
+  const Arithmetic& arithmetic_;
+  const PrefillScratch& scratch_;
   const MaskSpec& mask_;
   const Geometry& geometry_;
-  const Scratch& scratch_;
+  PrefillTiles tiles_;
   Index panels_;
-  Index depth_;  // of a query, in words
-  PrefetchPlan prefetch_;
+  KvRanges ranges_[kMaxBlockRows / kPanelRows];
+  RowPrefetcher prefetcher_;
 };
 
-inline void prefill(const Task& task) {
+using F32Gemm = VectorGemm<DotF32>;
+
+HOSTATTN_NOINLINE inline void run_prefill(const Task& task, const Arithmetic& arithmetic) {
   Arena arena(task.scratch);
-  Prefill(task, carve_scratch(arena, task.problem->geometry, task.item->rows)).run();
+  const PrefillScratch scratch = lay_out_prefill_scratch(arena, task.problem->geometry, task.item->rows);
+  list_rows(task, scratch.rows);
+  MaskTensors(task.problem->mask).trim(scratch.rows, task.item->rows);
+  bool pending[kMaxBlockRows];
+  std::memset(pending, 1, as_size(task.item->rows));
+  for (const Arithmetic* next = &arithmetic; Prefill(task, *next, scratch).run(pending);) {
+    next = &kArithmetic<F32Packer, F32Gemm>;
+  }
 }
 
-inline constexpr PrefillKernel prefill_kernel(Compute compute, Features needs) {
-  return {compute, needs, kPrefillTile, kMaxPanelRows, max_block_rows, prefill_scratch_bytes, prefill};
+// Scope is an object that must live while the micro-kernels run.
+template <class Scope, class Packer, class... Gemms>
+void prefill(const Task& task) {
+  [[maybe_unused]] const Scope scope{};
+  run_prefill(task, kArithmetic<Packer, Gemms...>);
 }
+
+struct NoScope {};
+
+// An entry of a back end's table.
+template <class Packer, class QkGemm, class PvGemm = QkGemm, class Scope = NoScope>
+inline constexpr PrefillKernel kPrefillKernel{Packer::kCompute,
+                                              kBackendNeeds | QkGemm::kNeeds,
+                                              kPrefillTile,
+                                              kPanelRows,
+                                              max_block_rows<Packer::kPack>,
+                                              prefill_scratch_bytes,
+                                              prefill<Scope, Packer, QkGemm, PvGemm>};

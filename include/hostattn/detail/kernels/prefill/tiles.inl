@@ -1,122 +1,109 @@
-// Prefill's tiles of K and V: it packs the present ones for the Gemm, and says what to fetch next.
-// A place is a key's offset in its tile.
+// Prefill's tiles of K and V: it reads and packs the present one, and says what to prefetch for the next.
 
-// The words in a row of Q or K.
-inline Index depth_of(const Geometry& geometry) {
-  return round_up(divide_up(geometry.head_size, Gemm::kPack), Gemm::kDepthStep);
+// Follows `count` rows that were just read with zeros, from the end of their last vector up to `padded` channels.
+inline void pad_channels(Matrix rows, Index count, Index channels, Index padded) {
+  for (Index c = round_up(channels, kLanes); c < padded; c += kLanes) {
+    for (Index i = 0; i < count; ++i) store(rows[i] + c, zeros());
+  }
 }
 
-// The places of these keys, widened to whole steps: keys are the height of one product and the depth of the other.
-inline KeyRange indices_of(KeyRange keys, Index start) {
-  constexpr Index kKeyStep = most(Gemm::kHeightStep, Index{Gemm::kPack} * Gemm::kDepthStep);
-  static_assert(kPrefillTile % kKeyStep == 0 && kKeyStep % 2 == 0);
-  return {round_down(keys.begin - start, kKeyStep), round_up(keys.end - start, kKeyStep)};
+// The largest element of V that a compute type takes. Rounded weights may sum to a little over 1, which must not carry
+// a finite value past the largest f16; and integer steps must stay far from the ends of f32.
+inline float value_limit(Compute compute, DType output) {
+  if (compute == Compute::f32) return -kLowest;
+  return output == DType::f16 ? 0x1p15F : 0x1p60F;
 }
 
 class PrefillTiles {
  public:
-  // `reach` is the keys that some row of the task may see.
-  PrefillTiles(const Task& task, const Scratch& scratch, KeyRange kv_range, PrefetchPlan& prefetch_plan)
-      : task_(task),
+  PrefillTiles(const Task& task, const Arithmetic& arithmetic, const PrefillScratch& scratch)
+      : arithmetic_(arithmetic),
         scratch_(scratch),
         geometry_(task.problem->geometry),
         keys_(cache_rows(task, task.problem->k)),
         values_(cache_rows(task, task.problem->v)),
-        kv_range_(kv_range),
-        prefetch_(prefetch_plan) {}
-
-  void move_to(Index start) {
-    if (start == start_) return;
-    start_ = start;
-    load();
-    look_beyond();
+        tile_(*scratch.tile),
+        key_channels_(round_up(geometry_.head_size, arithmetic.channel_step)),
+        value_channels_(round_up(geometry_.value_size, arithmetic.height_step)) {
+    tile_.value_limit = value_limit(arithmetic.compute, task.problem->out.dtype);
+    tile_.keys = {scratch.keys, tile_stride(depth())};
+    tile_.values = {scratch.values, tile_stride(geometry_.value_size)};
   }
 
-  // [key][channel]
-  [[nodiscard]] AOperand keys_from(Index place) const { return key_tile_.from(place - first_place_, 0); }
+  // The words in a row of Q or K, and the channels of V, both with their padding.
+  [[nodiscard]] Index depth() const { return key_channels_ / arithmetic_.pack; }
+  [[nodiscard]] Index height() const { return value_channels_; }
 
-  // [channel][key]
-  [[nodiscard]] AOperand values_from(Index place) const {
-    return value_tile_.from(0, (place - first_place_) / Gemm::kPack);
+  // The indices of these keys in the tile that begins at `start`, widened to whole steps of the micro-kernels.
+  [[nodiscard]] KeyRange indices_of(KeyRange keys, Index start) const {
+    return {round_down(keys.begin - start, arithmetic_.key_step), round_up(keys.end - start, arithmetic_.key_step)};
+  }
+
+  // Packs these keys. Those that only pad them to whole steps are never read, and become zeros.
+  void load(KeyRange keys, Index start) {
+    tile_.has_outliers = false;
+    std::memset(tile_.outliers, 0, sizeof tile_.outliers);
+    const KeyRange indices = indices_of(keys, start);
+    const bool direct = arithmetic_.pack == 1;
+    for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
+      const Matrix rows = direct ? tile_.keys.from_row(first) : Matrix{scratch_.staging, tile_stride(key_channels_)};
+      read_group(keys_, keys, start + first, geometry_.head_size, key_channels_, rows);
+      arithmetic_.pack_keys(rows, key_channels_, tile_, first);
+    }
+    for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
+      const Matrix rows = direct ? tile_.values.from_row(first) : Matrix{scratch_.staging, tile_.values.stride};
+      read_group(values_, keys, start + first, geometry_.value_size, value_channels_, rows);
+      arithmetic_.pack_values(rows, value_channels_, tile_, first);
+    }
+    if (!arithmetic_.needs_dense_depth) return;
+    const Index first = indices.begin / arithmetic_.pack;
+    transpose_matrix(tile_.values.from_row(first), length(indices) / arithmetic_.pack, value_channels_,
+                     {transposed_values() + first, kPrefillTile / arithmetic_.pack});
+  }
+
+  // V transposed, [channel][word of keys].
+  [[nodiscard]] AOperand values() const {
+    if (arithmetic_.needs_dense_depth) return {transposed_values(), kPrefillTile / arithmetic_.pack, 1};
+    return {tile_.values.data, 1, tile_.values.stride};
+  }
+
+  // One key's value as it is in the cache, in the staging memory.
+  [[nodiscard]] const float* read_value(Index key) const {
+    read_tokens(values_, {key, key + 1}, geometry_.value_size, {scratch_.staging, 0});
+    return scratch_.staging;
+  }
+
+  // Lists these keys of a task's first KV head.
+  static void prefetch_keys(const Task& task, KeyRange keys, RowPrefetcher& prefetcher) {
+    const Problem& problem = *task.problem;
+    const std::byte* rows[kPrefillTile];
+    for (const CacheLayout* cache : {&problem.k, &problem.v}) {
+      const CacheRows tokens = cache_rows(task, *cache);
+      tokens.locate(keys, rows);
+      const Index channels = cache == &problem.k ? problem.geometry.head_size : problem.geometry.value_size;
+      prefetcher.add(tokens.format(), channels, rows, length(keys));
+    }
   }
 
  private:
-  [[nodiscard]] KeyRange reach_in_tile(Index start) const {
-    return intersect(kv_range_, {start, start + kPrefillTile});
+  // Packed values fill at most half of their array.
+  [[nodiscard]] float* transposed_values() const { return tile_.values[kPrefillTile / 2]; }
+
+  // The kPackRows keys from `first`, with zeros for those outside `keys`.
+  static void read_group(const CacheRows& cache, KeyRange keys, Index first, Index channels, Index padded,
+                         Matrix rows) {
+    const KeyRange real = intersect(keys, {first, first + kPackRows});
+    if (length(real) != kPackRows) clear(rows.data, kPackRows * rows.stride);
+    if (!is_empty(real)) read_tokens(cache, real, channels, rows.from_row(real.begin - first));
+    pad_channels(rows, kPackRows, channels, padded);
   }
 
-  // Keys that only pad the tile are never read. Their values are zeros, and their scores are hidden whatever they are.
-  void load() {
-    const Scratch& scratch = scratch_;
-    const KeyRange keys = reach_in_tile(start_);
-    const KeyRange loaded{keys.begin - start_, keys.end - start_};
-    const KeyRange padded = indices_of(keys, start_);
-    const bool in_place = Gemm::kPack == 1 && length(padded) == length(loaded);
-    const std::byte* rows[kPrefillTile];
-    first_place_ = padded.begin;
-
-    if (const float* dense = in_place ? keys_.dense_floats(keys, geometry_.head_size) : nullptr) {
-      key_tile_ = {dense, geometry_.head_size, 1};
-    } else {
-      const Matrix tile{scratch.keys, tile_stride(depth_of(geometry_))};
-      keys_.locate(keys, rows);
-      Packer::pack_rows(keys_.format(), rows, length(keys), geometry_.head_size, tile.from_row(loaded.begin));
-      key_tile_ = {tile[padded.begin], tile.stride, 1};
-    }
-
-    const bool whole_blocks = geometry_.value_size % Gemm::kHeightStep == 0;
-    if (const float* dense = in_place && whole_blocks ? values_.dense_floats(keys, geometry_.value_size) : nullptr) {
-      value_tile_ = {dense, 1, geometry_.value_size};
-    } else {
-      values_.locate(keys, rows + loaded.begin);
-      Packer::pack_values(values_.format(), rows, loaded, padded, geometry_.value_size, scratch.values,
-                          scratch.staging);
-      value_tile_ = Packer::values_from(scratch.values, geometry_.value_size, padded.begin);
-    }
-  }
-
-  // After a tile comes the next one; after the last, this head's output and the beginning of the next head.
-  void look_beyond() const {
-    prefetch_.clear();
-    if (start_ + kPrefillTile < kv_range_.end) {
-      look_at_tile(keys_, values_, start_ + kPrefillTile);
-    } else {
-      if (task_.item->splits == 1) look_at_rows(task_.problem->out, task_.kv_head);
-      if (task_.kv_head_count > 1) {
-        const Task next = skip_heads(task_, 1);
-        look_at_rows(task_.problem->q, next.kv_head);
-        look_at_tile(cache_rows(next, next.problem->k), cache_rows(next, next.problem->v),
-                     round_down(kv_range_.begin, kPrefillTile));
-      }
-    }
-    const Index words_per_key = depth_of(geometry_) + geometry_.value_size / Gemm::kPack;
-    const Index lanes = round_up(task_.item->rows, kPanelRows / 2);
-    prefetch_.spread_over(lanes * length(reach_in_tile(start_)) * words_per_key);
-  }
-
-  void look_at_tile(const CacheRows& keys, const CacheRows& values, Index start) const {
-    prefetch_.add(keys, geometry_.head_size, reach_in_tile(start), 1);
-    prefetch_.add(values, geometry_.value_size, reach_in_tile(start), 1);
-  }
-
-  void look_at_rows(const InputView& view, Index kv_head) const {
-    const Index group = geometry_.heads / geometry_.kv_heads;
-    const Index first = scratch_.rows[0].query.index;
-    const Index queries = scratch_.rows[task_.item->rows - 1].query.index - first + 1;
-    prefetch_.add(row_format(view), view.shape[kChannelAxis],
-                  row_of_sequence(view, task_.item->sequence, task_.sequence.q_start, kv_head * group, first),
-                  {queries, view.byte_strides[kTokenAxis]}, {group, view.byte_strides[kHeadAxis]});
-  }
-
-  const Task& task_;
-  const Scratch& scratch_;
+  const Arithmetic& arithmetic_;
+  const PrefillScratch& scratch_;
   const Geometry& geometry_;
   CacheRows keys_;
   CacheRows values_;
-  KeyRange kv_range_;
-  PrefetchPlan& prefetch_;
-  Index start_ = -1;       // the first key of the present tiles
-  Index first_place_ = 0;  // where their factors begin
-  AOperand key_tile_{};
-  AOperand value_tile_{};
+  PackedTile& tile_;
+  Index key_channels_;
+  Index value_channels_;
 };

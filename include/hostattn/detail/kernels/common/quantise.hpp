@@ -1,0 +1,2 @@
+// Scalar quantisers, which every back end shares.
+#pragma once

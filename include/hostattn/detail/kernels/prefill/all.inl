@@ -1,0 +1,16 @@
+// The files of the prefill kernel, each after the ones it uses. A back end with integer dot products adds hadamard.inl
+// and pack_integer.inl.
+
+// clang-format off
+#include <hostattn/detail/kernels/prefill/caches_shim.inl>
+#include <hostattn/detail/kernels/prefill/layout.inl>
+#include <hostattn/detail/kernels/prefill/vector_gemm.inl>
+#include <hostattn/detail/kernels/prefill/row_prefetcher.inl>
+#include <hostattn/detail/kernels/prefill/products.inl>
+#include <hostattn/detail/kernels/prefill/online_softmax.inl>
+#include <hostattn/detail/kernels/prefill/pack_float.inl>
+#include <hostattn/detail/kernels/prefill/arithmetic.inl>
+#include <hostattn/detail/kernels/prefill/tiles.inl>
+#include <hostattn/detail/kernels/prefill/outliers.inl>
+#include <hostattn/detail/kernels/prefill/prefill.inl>
+// clang-format on

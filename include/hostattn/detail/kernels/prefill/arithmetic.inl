@@ -1,0 +1,43 @@
+// One compute type's packers and micro-kernels, as a table. The prefill algorithm is compiled once for each back end,
+// and calls through this.
+
+struct Arithmetic {
+  Compute compute;
+  Index pack;          // elements in a word
+  Index channel_step;  // rows of Q and K are padded with zeros to a multiple of this
+  Index key_step;      // keys are the height of one product and the depth of the other
+  Index height_step;   // of V's channels
+  bool needs_dense_depth;
+
+  void (*pack_queries)(Matrix rows, Index channels, float scale, PanelState& state, Index first);
+  void (*find_q_offsets)(const float* queries, Index depth, Index lanes, float* offsets);  // null if K is signed
+  void (*pack_keys)(Matrix rows, Index channels, PackedTile& tile, Index first);
+  void (*pack_values)(Matrix rows, Index channels, PackedTile& tile, Index first);
+
+  // For half a panel of rows, and for a whole one.
+  void (*qk[2])(const PanelTile& work);
+  void (*pv[2])(const PanelTile& work);
+  void (*softmax)(const PanelTile& work, Index lanes);
+};
+
+template <class Gemm>
+constexpr decltype(Arithmetic::find_q_offsets) offset_finder() {
+  if constexpr (Gemm::kOffset != 0) return Gemm::find_offsets;
+  return nullptr;
+}
+
+// The two products differ only in which of their 8-bit operands are signed.
+template <class Packer, class QkGemm, class PvGemm = QkGemm>
+inline constexpr Arithmetic kArithmetic{Packer::kCompute,
+                                        Packer::kPack,
+                                        most(Packer::kChannelStep, Index{Packer::kPack} * QkGemm::kDepthStep),
+                                        most(QkGemm::kHeightStep, Index{Packer::kPack} * PvGemm::kDepthStep),
+                                        PvGemm::kHeightStep,
+                                        PvGemm::kNeedsDenseDepth,
+                                        Packer::pack_queries,
+                                        offset_finder<QkGemm>(),
+                                        Packer::template pack_keys<QkGemm::kOffset>,
+                                        Packer::template pack_values<PvGemm::kOffset>,
+                                        {Products<QkGemm, kPanelVectors / 2>::qk, Products<QkGemm, kPanelVectors>::qk},
+                                        {Products<PvGemm, kPanelVectors / 2>::pv, Products<PvGemm, kPanelVectors>::pv},
+                                        Packer::softmax};

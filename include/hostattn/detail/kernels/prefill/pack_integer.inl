@@ -1,0 +1,131 @@
+// The packers for 16-bit and 8-bit integers. pack_float.inl says what each function does.
+//
+// Every scale belongs to one row: of Q, of K, of V, or of a tile of weights. So a hidden key cannot touch the bits of a
+// visible one. A row whose scale would be out of a safe range is flagged, and the query rows that it affects are
+// computed again in f32.
+
+template <class Code>
+struct IntegerPacker {
+  static constexpr bool kWide = sizeof(Code) == 2;
+  static constexpr Compute kCompute = kWide ? Compute::i16 : Compute::i8;
+  static constexpr int kPack = 4 / sizeof(Code);
+  static constexpr Index kChannelStep = kWide ? 2 : kLanes;  // the rotation fills whole vectors
+
+  // The largest codes. 16-bit rows of Q and K are scaled to this norm, so by Cauchy-Schwarz their dot product fits 31
+  // bits at any head size. 8-bit ones are scaled to this largest element.
+  static constexpr float kTopCode = kWide ? 32767 : 127;
+  static constexpr float kTopValue = kWide ? 8191 : 127;
+  static constexpr float kTopWeight = kWide ? 32767 : 255;
+
+  static constexpr const auto& polynomial() {
+    if constexpr (kWide) {
+      return kExp2Degree3;
+    } else {
+      return kExp2Degree2;
+    }
+  }
+  static constexpr const auto& kExp2 = polynomial();
+
+  // x * inverse + kOffset, rounded to nearest even, in the low bits of each lane. A float near 1.5 * 2^23 has a step
+  // of 1.
+  template <int kOffset = 0>
+  HOSTATTN_INLINE static Ints quantise(Vec x, Vec inverse) {
+    return as_ints(multiply_add(x, inverse, splat(0x1.8p23F + kOffset)));
+  }
+
+  HOSTATTN_INLINE static Vec to_words(const Ints* codes) {
+    if constexpr (kWide) return as_floats(interleave_low_bits(codes[0], codes[1]));
+    if constexpr (!kWide) return as_floats(interleave_low_bits(codes[0], codes[1], codes[2], codes[3]));
+  }
+
+  static void softmax(const PanelTile& work, Index lanes) { integer_softmax<IntegerPacker>(work, lanes); }
+
+  // A sum of NaN sends a row to the f32 kernel.
+  static void pack_queries(Matrix rows, Index channels, float scale, PanelState& state, Index first) {
+    const unsigned outliers = pack_rows<0>(rows, channels, rows, state.q_scale + first);
+    for (Index i = 0; i < kPackRows; ++i) state.q_scale[first + i] *= scale;
+    const bool scale_is_safe = scale >= -kLargestScale && scale <= kLargestScale;
+    for (Index i = 0; i < kPackRows && (outliers != 0 || !scale_is_safe); ++i) {
+      if (!scale_is_safe || (outliers >> i & 1U) != 0) state.row_sum[first + i] = kNan;
+    }
+  }
+
+  template <int kOffset>
+  static void pack_keys(Matrix rows, Index channels, PackedTile& tile, Index first) {
+    flag(pack_rows<kOffset>(rows, channels, tile.keys.from_row(first), tile.k_scale + first), kOutlierKey, tile, first);
+  }
+
+  template <int kOffset>
+  static void pack_values(Matrix rows, Index channels, PackedTile& tile, Index first) {
+    alignas(kCacheLine) float sizes[kPackRows];
+    alignas(kCacheLine) float inverses[kPackRows];
+    for (Index i = 0; i < kPackRows; ++i) sizes[i] = largest_in(magnitudes_of(rows[i], channels, zeros()));
+    for (Index i = 0; i < kPackRows; i += kLanes) {
+      // The codes of a row whose scale is 0 may be anything.
+      const Vec size = load(sizes + i);
+      const Vec kept = select_range(size, splat(kLeastValue), splat(tile.value_limit), size, zeros());
+      flag(lane_bits(differ(size, kept)), kOutlierValue, tile, first + i);
+      store(tile.v_scale + first + i, kept * splat(1 / kTopValue));
+      store(inverses + i, splat(kTopValue) / max(splat(kLeastValue), size));
+    }
+    for (Index i = 0; i < kPackRows; i += kPack) {
+      float* words = tile.values[(first + i) / kPack];
+      for (Index c = 0; c < channels; c += kLanes) {
+        Ints codes[kPack];
+        HOSTATTN_UNROLL
+        for (Index j = 0; j < kPack; ++j) codes[j] = quantise<kOffset>(load(rows[i + j] + c), splat(inverses[i + j]));
+        store(words + c, to_words(codes));
+      }
+    }
+  }
+
+ private:
+  static constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+  // The safe ranges. A row of Q or K smaller than kLeastSize is rounded as if it had that size, where its squares do
+  // not underflow; within the other two limits that moves a score by less than 2^-20. Every f16 tensor is in range.
+  static constexpr float kLeastSize = 0x1p-50F;
+  static constexpr float kLargestSize = 0x1p22F;
+  static constexpr float kLargestScale = 0x1p10F;
+  static constexpr float kLeastValue = 0x1p-60F;
+
+  // Bit i of `rows` stands for index first + i.
+  static void flag(unsigned rows, Outlier kind, PackedTile& tile, Index first) {
+    for (; rows != 0; rows >>= 1, ++first) {
+      if ((rows & 1U) != 0) tile.outliers[first] |= kind;
+      tile.has_outliers = true;
+    }
+  }
+
+  // The square of a row's norm for 16 bits. For 8 bits it rotates the row, and gives its largest magnitude.
+  HOSTATTN_INLINE static float measure(float* row, Index channels) {
+    if constexpr (kWide) {
+      Vec squares = zeros();
+      for (Index c = 0; c < channels; c += kLanes) squares = multiply_add(load(row + c), load(row + c), squares);
+      return sum_of_lanes(squares);
+    } else {
+      return largest_in(rotate_row(row, divide_up(channels, kLanes), zeros()));
+    }
+  }
+
+  // Quantises rows of Q or K, which may become their own words. Returns the outliers, as bits.
+  template <int kOffset>
+  static unsigned pack_rows(Matrix rows, Index channels, Matrix words, float* scales) {
+    alignas(kCacheLine) float inverses[kPackRows];
+    for (Index i = 0; i < kPackRows; ++i) scales[i] = measure(rows[i], channels);
+    unsigned outliers = 0;
+    for (Index i = 0; i < kPackRows; i += kLanes) {
+      const Vec size = max(splat(kLeastSize), kWide ? square_root(load(scales + i)) : load(scales + i));
+      outliers |= lane_bits(differ(size, select(less(size, splat(kLargestSize)), size, zeros()))) << i;
+      store(scales + i, size * splat(1 / kTopCode));
+      store(inverses + i, splat(kTopCode) / size);
+    }
+    for (Index i = 0; i < kPackRows; ++i) {
+      const Vec inverse = splat(inverses[i]);
+      auto* codes = reinterpret_cast<Code*>(words[i]);
+      for (Index c = 0; c < channels; c += kLanes)
+        store_low_bits(codes + c, quantise<kOffset>(load(rows[i] + c), inverse));
+    }
+    return outliers;
+  }
+};

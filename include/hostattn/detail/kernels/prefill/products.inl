@@ -1,0 +1,110 @@
+// Prefill's two products, for one panel and part of one tile: loops over a GEMM micro-kernel, with an epilogue each.
+
+// The arguments of both. `indices` are keys in the tile, in whole steps of the micro-kernels.
+struct PanelTile {
+  Panel panel;
+  const PackedTile* tile;
+  KeyRange indices;
+  Index depth;   // the words in a row of Q or K
+  Index height;  // the channels of V, in whole steps
+  AOperand values;
+  Matrix scores;  // [index][row]
+  TileFactors* factors;
+  RowPrefetcher* prefetcher;
+};
+
+// Vector types lose their attributes as template arguments, so overloads tell them apart.
+std::true_type is_integer(Ints*);
+std::false_type is_integer(Vec*);
+HOSTATTN_INLINE Vec value_of(Vec sum) { return sum; }
+HOSTATTN_INLINE Vec value_of(Ints sum) { return to_float(sum); }
+
+// kVectors is the width of the panel that holds rows: all of it, or half.
+template <class Gemm, int kVectors>
+struct Products {
+  // scores[j] = q_scale * k_scale[j] * (key j . queries), and tile_max = the largest of those and of row_max.
+  static void qk(const PanelTile& work) {
+    std::memcpy(work.factors->tile_max, work.panel.state->row_max, kPanelRows * sizeof(float));
+    const Index split = work.indices.begin + tall_rows(length(work.indices));
+    qk_blocks<kTall>(work, {work.indices.begin, split});
+    if constexpr (kTall != kLow) qk_blocks<kLow>(work, {split, work.indices.end});
+  }
+
+  // outputs = outputs * rescale + step * (V^T weights). Summing each tile from zero keeps the error of long rows small.
+  static void pv(const PanelTile& work) {
+    const Index split = tall_rows(work.height);
+    alignas(kCacheLine) float offsets[kPanelRows];
+    if constexpr (Gemm::kOffset != 0) {
+      Gemm::find_offsets(weights_of(work), length(work.indices) / Gemm::kPack, Index{kVectors} * kLanes, offsets);
+    }
+    pv_blocks<kTall>(work, offsets, 0, split);
+    if constexpr (kTall != kLow) pv_blocks<kLow>(work, offsets, split, work.height);
+  }
+
+ private:
+  using Sum = typename Gemm::Sum;
+  static constexpr bool kIsInteger = decltype(is_integer(static_cast<Sum*>(nullptr)))::value;
+
+  // Half a panel may need a taller block: fewer than eight sums cannot hide the latency of a multiply-add.
+  static constexpr int kTall = kVectors * Gemm::kHeight < 8 ? 8 : Gemm::kHeight;
+  static constexpr int kLow = Gemm::kHeightStep;
+
+  // The rows of A that go in tall blocks, so that the rest is a whole number of low ones.
+  static constexpr Index tall_rows(Index height) { return round_down(height, kTall % kLow == 0 ? kTall : 2 * kTall); }
+
+  static const float* weights_of(const PanelTile& work) { return work.scores[work.indices.begin / Gemm::kPack]; }
+
+  template <int kRows>
+  HOSTATTN_NOINLINE static void qk_blocks(const PanelTile& work, KeyRange indices) {
+    const PanelState& state = *work.panel.state;
+    const Matrix keys = work.tile->keys;
+    float* tile_max = work.factors->tile_max;
+    for (Index j = indices.begin; j < indices.end; j += kRows) {
+      work.prefetcher->step();
+      Sum sums[kRows][kVectors];
+      Gemm::multiply(keys[j], keys.stride, 1, work.panel.queries, work.depth, state.q_offset, sums);
+      float* scores = work.scores.data + j * kPanelRows;
+      const float* k_scale = work.tile->k_scale + j;
+      HOSTATTN_UNROLL
+      for (Index v = 0; v < kVectors; ++v) {
+        const Vec q_scale = load(state.q_scale + v * kLanes);
+        Vec largest[] = {load(tile_max + v * kLanes), splat(kLowest)};
+        HOSTATTN_UNROLL
+        for (Index i = 0; i < kRows; ++i) {
+          const Vec score = (kIsInteger ? value_of(sums[i][v]) * splat(k_scale[i]) : value_of(sums[i][v])) * q_scale;
+          store(scores + i * kPanelRows + v * kLanes, score);
+          largest[i % 2] = max(largest[i % 2], score);
+        }
+        store(tile_max + v * kLanes, max(largest[0], largest[1]));
+      }
+    }
+  }
+
+  template <int kRows>
+  HOSTATTN_NOINLINE static void pv_blocks(const PanelTile& work, const float* offsets, Index begin, Index end) {
+    // Saying which stride is 1 spares the micro-kernel registers.
+    const Index row_stride = Gemm::kNeedsDenseDepth ? work.values.row_stride : 1;
+    const Index depth_stride = Gemm::kNeedsDenseDepth ? 1 : work.values.depth_stride;
+    const float* values = work.values.words + work.indices.begin / Gemm::kPack * depth_stride;
+    const float* weights = weights_of(work);
+    const Index depth = length(work.indices) / Gemm::kPack;
+    const TileFactors& factors = *work.factors;
+    for (Index c = begin; c < end; c += kRows) {
+      work.prefetcher->step();
+      Sum sums[kRows][kVectors];
+      Gemm::multiply(values + c * row_stride, row_stride, depth_stride, weights, depth, offsets, sums);
+      float* outputs = work.panel.outputs + c * kPanelRows;
+      HOSTATTN_UNROLL
+      for (Index v = 0; v < kVectors; ++v) {
+        const Vec rescale = load(factors.rescale + v * kLanes);
+        const Vec step = kIsInteger ? load(factors.step + v * kLanes) : splat(1.0F);
+        HOSTATTN_UNROLL
+        for (Index i = 0; i < kRows; ++i) {
+          float* output = outputs + i * kPanelRows + v * kLanes;
+          store(output,
+                multiply_add(load(output), rescale, kIsInteger ? value_of(sums[i][v]) * step : value_of(sums[i][v])));
+        }
+      }
+    }
+  }
+};

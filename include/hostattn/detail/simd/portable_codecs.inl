@@ -1,0 +1,1 @@
+// The vector operations that only the codecs of the element types use.

@@ -1,0 +1,37 @@
+"""Fits the polynomials of kernels/common/vector_math.inl, and prints each with its largest relative error.
+
+Each approximates the slope s(r) = (2^r - 1) / r, so that 1 + r s(r) is exactly 1 at r = 0. It needs only numpy.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def minimax(r: Floats, target: Floats, weight: Floats, terms: int) -> Floats:
+    """The polynomial p, highest power first, that minimises max |weight * (p(r) - target)|. Lawson's iteration."""
+    basis = np.vander(r, terms) * weight[:, None]
+    share = np.ones_like(r)
+    for _ in range(2000):
+        root = np.sqrt(share)
+        fitted = np.linalg.lstsq(basis * root[:, None], target * weight * root, rcond=None)[0]
+        share *= np.abs(basis @ fitted - target * weight)
+        share /= share.sum()
+    return fitted.astype(np.float32).astype(np.float64)
+
+
+def report(name: str, low: float, terms: int, fits_slope: bool) -> None:
+    """Fits on [low, low + 1], for the least relative error of the slope itself or of 2^r."""
+    r = low + (np.arange(2000, dtype=np.float64) + 0.5) / 2000
+    slope = np.expm1(r * np.log(2)) / r
+    weight = 1 / slope if fits_slope else r / np.exp2(r)
+    fitted = minimax(r, slope, weight, terms)
+    error = np.abs(weight * (np.polyval(fitted, r) - slope)).max()
+    print(f"{name}: {{{', '.join(f'{c:.9g}F' for c in fitted)}}}, to {error:.1e}")
+
+
+if __name__ == "__main__":
+    for degree in range(2, 6):
+        report(f"2^r of degree {degree}", 0, degree, fits_slope=False)
+    report("the slope, for tanh", -0.5, 6, fits_slope=True)
