@@ -1,5 +1,5 @@
 // Where keys and values live: one tensor for the batch, one tensor per sequence, or pages. All are read and written
-// in place. A cache borrows its memory, its list and its page table.
+// in place. A cache borrows its memory, its list, its page table and its scales.
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
@@ -13,7 +13,7 @@
 namespace hostattn {
 
 /// A dense [batch, max_pages] array. Token t of sequence b lies in page `entries[b * max_pages + t / page_size]`.
-/// Entries past a sequence's length are never read.
+/// Entries past a sequence's length are never read, and one whose keys no query sees may hold anything.
 struct PageTable {
   Span<const std::int32_t> entries;
   std::int64_t max_pages;
@@ -23,19 +23,26 @@ namespace detail {
 
 enum class CacheKind { tensor, list, paged };
 
-// A list of any type of entry, and the way to see one as a view.
+// A list with its type of entry erased. `at` converts an entry to a view.
 struct ViewList {
   const void* entries;
   std::int64_t size;
   InputView (*at)(const void* entries, std::int64_t index);
 };
 
-// A cache with its constness forgotten. `view` is the tensor or the pages.
+// The factors of a one-byte type.
+struct CacheScales {
+  InputView view;
+  bool used;
+};
+
+// What Cache and MutableCache both hold. `view` is the tensor or the pages.
 struct CacheLayout {
   CacheKind kind;
   InputView view;
   ViewList list;
   PageTable table;
+  CacheScales scales{};
 };
 
 inline namespace HOSTATTN_ABI_NAMESPACE {
@@ -90,6 +97,21 @@ HOSTATTN_INLINE auto list(Container& views) {
 template <class View>
 HOSTATTN_INLINE AnyCache<detail::VoidOfView<View>> paged(const View& pages, const PageTable& table) {
   return AnyCache<detail::VoidOfView<View>>(detail::CacheLayout{detail::CacheKind::paged, pages, {}, table});
+}
+
+/// Gives a cache of int8 or fp8 the f32 factors that multiply its elements. `scales` is indexed as the cache's tensor
+/// or pages are, and for a list by sequence. Any of its extents may be 1, and the token's or the channel's must be.
+template <class Void>
+HOSTATTN_INLINE AnyCache<Void> scaled(const AnyCache<Void>& cache, const InputView& scales) {
+  detail::CacheLayout layout = detail_layout(cache);
+  layout.scales = {scales, true};
+  return AnyCache<Void>(layout);
+}
+
+/// The same, for one tensor.
+template <class View>
+HOSTATTN_INLINE AnyCache<detail::VoidOfView<View>> scaled(const View& tensor, const InputView& scales) {
+  return scaled(AnyCache<detail::VoidOfView<View>>(tensor), scales);
 }
 
 }  // namespace hostattn

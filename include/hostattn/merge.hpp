@@ -3,6 +3,7 @@
 
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/run/merge.hpp>
+#include <hostattn/executor.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/status.hpp>
 #include <hostattn/tensor_view.hpp>
@@ -17,10 +18,16 @@ struct Partial {
 
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-/// Writes the result over all the parts' keys together. A part whose LSE is -inf counts for nothing. Give sinks to
-/// one part only. `out` and `lse` may be the very same tensors as a part's; `lse` may be empty.
+/// Writes the result over all the parts' keys together. A row of a part counts for nothing if its LSE is -inf, or +inf,
+/// which is how FlashAttention 2 marks a row without keys. Give sinks to one part only. `out` and `lse` may be the very
+/// same tensors as a part's; `lse` may be empty.
+inline Status merge(Span<const Partial> parts, const OutputView& out, Span<float> lse, const Executor& executor) {
+  return detail::merge_parts(parts, out, lse, executor);
+}
+
+/// The same, on the calling thread.
 inline Status merge(Span<const Partial> parts, const OutputView& out, Span<float> lse = {}) {
-  return detail::merge_parts(parts, out, lse);
+  return merge(parts, out, lse, Executor{});
 }
 
 inline Status merge(const Partial& first, const Partial& second, const OutputView& out, Span<float> lse = {}) {

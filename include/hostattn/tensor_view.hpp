@@ -22,14 +22,15 @@ using Extents = std::array<std::int64_t, 4>;
 /// Positions in a view's shape and strides.
 enum Axis : std::size_t { kBatchAxis = 0, kHeadAxis = 1, kTokenAxis = 2, kChannelAxis = 3 };
 
-/// A view whose element type is known only at run time. Use it as InputView or OutputView.
+/// A view whose element type is known only at run time. Use it as InputView or OutputView. A TensorView converts to it,
+/// or its fields can be given in this order: `InputView{data, dtype, Format::ND, shape, byte_strides, false}`.
 template <class Void>
 struct AnyView {
   Void* data;
   DType dtype;
   Format format;
   Extents shape;
-  Extents byte_strides;  ///< The last one steps an element in ND, 16 channels in NZ, and a block in Q8_0.
+  Extents byte_strides;  ///< The last one steps an element in ND, 16 channels in NZ, or a quantised block.
   bool packed;           ///< The batch extent is 1, and sequences follow one another along the tokens.
 
   template <class Const, class = std::enable_if_t<std::is_same_v<Const, const Void> && !std::is_const_v<Void>>>
@@ -51,7 +52,7 @@ HOSTATTN_INLINE constexpr std::int64_t wrapping_product(std::int64_t a, std::int
 // The elements of type T that hold one token's channels.
 template <class T>
 HOSTATTN_INLINE constexpr std::int64_t row_elements(std::int64_t channels) {
-  return dtype_of<T> == DType::q8_0 ? channels / q8_0::kChannels : channels;
+  return channels / block_channels(dtype_of<T>);
 }
 
 template <class T>

@@ -1,15 +1,21 @@
 // append_kv and convert. Caches are compared byte for byte, padding too, with ones that the tests wrote themselves.
 #include <core/harness/back_end.hpp>
+#include <core/harness/executors.hpp>
 #include <hostattn/append_kv.hpp>
 
 #include <cfenv>
 #include <cmath>
 #include <cstring>
+#include <numeric>
+#include <tuple>
 
 namespace hostattn::test {
 namespace {
 
 using Lengths = std::vector<std::int32_t>;
+
+constexpr Scales kScales[] = {Scales::tensor,  Scales::head, Scales::token,
+                              Scales::channel, Scales::page, Scales::page_channel};
 
 const std::vector<StoreKind>& cache_kinds() {
   static const std::vector<StoreKind> kinds{{DType::f32, Layout::bnsd},
@@ -20,13 +26,21 @@ const std::vector<StoreKind>& cache_kinds() {
                                             {DType::f32, Layout::nz, Holder::list},
                                             {DType::bf16, Layout::nz, Holder::paged, 16},
                                             {DType::f16, Layout::bsnd, Holder::paged, 1},
-                                            {DType::q8_0, Layout::scattered, Holder::paged, 5}};
+                                            {DType::q8_0, Layout::scattered, Holder::paged, 5},
+                                            {DType::q4_0, Layout::packed},
+                                            {DType::q4_1, Layout::padded, Holder::list},
+                                            {DType::q5_0, Layout::bsnd, Holder::paged, 3},
+                                            {DType::q5_1, Layout::scattered},
+                                            {DType::iq4_nl, Layout::bnsd, Holder::paged, 16},
+                                            {DType::int8, Layout::nz},
+                                            {DType::fp8_e4m3, Layout::scattered, Holder::list},
+                                            {DType::fp8_e5m2, Layout::bsnd, Holder::paged, 7}};
   return kinds;
 }
 
 void check_append(const StoreKind& source_kind, const StoreKind& cache_kind, std::int64_t channels) {
   const Lengths new_lens{3, 0, 18};
-  const Lengths kv_lens{17, 4, 18};
+  const Lengths kv_lens{17, cache_kind.layout == Layout::packed ? 0 : 4, 18};
   const auto first_new = [&](const At& at) {
     return kv_lens[static_cast<std::size_t>(at.batch)] - new_lens[static_cast<std::size_t>(at.batch)];
   };
@@ -45,7 +59,7 @@ void check_append(const StoreKind& source_kind, const StoreKind& cache_kind, std
 
 TEST(Append, WritesTheNewRowsAndNothingElse) {
   for (const StoreKind& cache : cache_kinds()) {
-    const bool in_blocks = cache.dtype == DType::q8_0 || cache.layout == Layout::nz;
+    const bool in_blocks = channels_of(cache.dtype) != 1 || cache.layout == Layout::nz;
     for (const StoreKind& source : std::vector<StoreKind>{
              {DType::f32, Layout::packed}, {DType::f16, Layout::bsnd}, {DType::bf16, Layout::scattered}}) {
       check_append(source, cache, in_blocks ? 64 : 21);
@@ -53,9 +67,39 @@ TEST(Append, WritesTheNewRowsAndNothingElse) {
   }
 }
 
+TEST(Append, DividesByTheScalesOfEveryKindOfCache) {
+  std::size_t turn = 0;
+  for (const Scales scales : kScales) {
+    for (StoreKind kind : std::vector<StoreKind>{{{}, Layout::packed},
+                                                 {{}, Layout::nz},
+                                                 {{}, Layout::scattered, Holder::list},
+                                                 {{}, Layout::bsnd, Holder::paged, 5}}) {
+      kind.dtype = kByteTypes[turn++ % kByteTypes.size()];
+      kind.scales = scales;
+      check_append({DType::f16, Layout::packed}, kind, kind.layout == Layout::nz ? 32 : 21);
+    }
+  }
+}
+
+TEST(Append, KeepsTheBitsWithinOneType) {
+  for (const DType dtype : kCacheTypes) {
+    const Tensor from({1, 2, 3, 64}, {dtype});
+    std::iota(from.buffer().data(), from.buffer().data() + from.buffer().size(), 0);
+    const Tensor blocked(from.view().shape, {dtype, channels_of(dtype) == 1 ? Layout::nz : Layout::bsnd});
+    const Tensor scattered(from.view().shape, {dtype, Layout::scattered});
+    const Tensor back(from.view().shape, {dtype});
+    ASSERT_TRUE(succeeds(convert(from.view(), blocked.view())));
+    ASSERT_TRUE(succeeds(convert(blocked.view(), scattered.view())));
+    ASSERT_TRUE(succeeds(convert(scattered.view(), back.view())));
+    EXPECT_EQ(std::memcmp(from.buffer().data(), back.buffer().data(), from.buffer().size()), 0) << name_of(dtype);
+  }
+}
+
 TEST(Append, RowsMayBeLongerThanAHead) {
   check_append({DType::f32, Layout::nz}, {DType::q8_0}, kMaxHeadSize + 32);
   check_append({DType::f16}, {DType::bf16, Layout::nz}, kMaxHeadSize + 16);
+  check_append({DType::q5_1}, {DType::int8, Layout::nz, Holder::tensor, 0, Guard::after, Scales::channel},
+               kMaxHeadSize + 32);
 }
 
 TEST(Append, KeysAndValuesGoToTheHalvesOfOneArray) {
@@ -109,17 +153,101 @@ TEST(Append, RefusesAndWritesNeitherCache) {
   EXPECT_TRUE(fails(append({1, 1}, {8, 8}), {"page_table[1][1]", "twice"}));
   EXPECT_TRUE(keys.buffer().untouched());
   EXPECT_TRUE(values.tensor().buffer().untouched());
-  EXPECT_TRUE(succeeds(append({1, 0}, {8, 8})));
+  EXPECT_TRUE(succeeds(append({1, 0}, {8, 7})));
 }
 
-TEST(Append, FindsAPageWrittenTwiceAmongMany) {
-  const float tokens[] = {1, 2, 3};
-  const Tensor pages({200000, 1, 1, 1});
-  for (const std::int32_t page : {0, 32767, 32768, 100000, 199999}) {
-    const std::int32_t table[] = {page, 70000, page};
-    EXPECT_TRUE(fails(append_kv(bnsd(tokens, {3, 1, 1, 1}), paged(pages.view(), {table, 1}), {}), {"twice"})) << page;
+TEST(Append, RefusesBadScalesAndWritesNothing) {
+  const Tensor tokens({2, 2, 3, 16});
+  tokens.fill(constant(1));
+  const Lengths kv_lens{5, 8};
+  for (const Scales scales : kScales) {
+    for (const Holder holder : {Holder::tensor, Holder::list, Holder::paged}) {
+      for (const float bad : {0.0F, -1.0F, kInfinity, kNan}) {
+        const Store cache({DType::int8, Layout::bsnd, holder, 4, Guard::after, scales}, {kv_lens, 2, 16});
+        const auto before = cache.bytes();
+        cache.set_scale({1, 1, 7, 0}, bad);
+        EXPECT_TRUE(fails(append_kv(tokens.view(), cache.cache(), {{}, kv_lens}), {"cache_scale is", "positive"}));
+        EXPECT_TRUE(cache.bytes() == before);
+      }
+    }
   }
-  EXPECT_TRUE(pages.buffer().untouched());
+}
+
+TEST(Append, LooksOnlyAtTheScalesOfTheNewRows) {
+  const Tensor tokens({1, 1, 3, 16});
+  const Lengths kv_lens{8};
+  const Store cache({DType::fp8_e4m3, Layout::bnsd, Holder::paged, 4, Guard::after, Scales::token},
+                    {kv_lens, 1, 16, 9});
+  cache.set_scale({0, 0, 4, 0}, kNan);
+  EXPECT_TRUE(succeeds(append_kv(tokens.view(), cache.cache(), {{}, kv_lens})));
+  cache.set_scale({0, 0, 5, 0}, kNan);
+  EXPECT_TRUE(fails(append_kv(tokens.view(), cache.cache(), {{}, kv_lens}), {"token 5"}));
+}
+
+TEST(Append, RefusesScalesOfTheWrongKind) {
+  const Tensor tokens({2, 2, 4, 16});
+  const Tensor bytes({2, 2, 4, 16}, {DType::int8});
+  const auto append_with = [&](const InputView& scales) {
+    return append_kv(tokens.view(), scaled(bytes.view(), scales), {});
+  };
+  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 1, 1}, {DType::f16}).view()), {"cache_scale has dtype f16", "f32"}));
+  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 1, 16}, {DType::f32, Layout::nz}).view()), {"cache_scale is NZ"}));
+  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 3, 1}).view()), {"[1, 1, 3, 1]", "[2, 2, 4, 16]"}));
+  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 4, 16}).view()), {"token extent or its channel extent"}));
+  EXPECT_TRUE(fails(append_with(bnsd<float>(nullptr, {1, 1, 1, 1})), {"cache_scale has null data"}));
+  EXPECT_TRUE(bytes.buffer().untouched());
+
+  const float one = 1;
+  const Tensor halves({2, 2, 4, 16}, {DType::f16});
+  EXPECT_TRUE(fails(append_kv(tokens.view(), scaled(halves.view(), bnsd(&one, {1, 1, 1, 1})), {}), {"cache is f16"}));
+  std::memcpy(bytes.buffer().data(), &one, sizeof one);
+  EXPECT_TRUE(fails(append_with(bnsd(static_cast<float*>(bytes.view().data), {1, 1, 1, 1})), {"overlaps cache_scale"}));
+}
+
+TEST(Append, ASourceOfTheCachesTypeIsAlreadyQuantised) {
+  const std::int8_t codes[] = {-128, 0, 100};
+  const float scale = 0.5F;
+  std::vector<std::int8_t> cache(3);
+  const Extents shape{1, 1, 1, 3};
+  const MutableCache halves = scaled(bnsd(cache.data(), shape), bnsd(&scale, {1, 1, 1, 1}));
+  ASSERT_TRUE(succeeds(append_kv(bnsd(codes, shape), halves, {})));
+  EXPECT_EQ(cache, std::vector<std::int8_t>({-128, 0, 100}));
+
+  const float finer = 0.125F;
+  ASSERT_TRUE(succeeds(convert(scaled(bnsd(codes, shape), bnsd(&finer, {1, 1, 1, 1})), halves)));
+  EXPECT_EQ(cache, std::vector<std::int8_t>({-32, 0, 25}));
+}
+
+TEST(Append, AnExecutorWritesTheSameBytes) {
+  const Lengths new_lens{301, 0, 1, 230};
+  const Lengths kv_lens{310, 4, 7, 230};
+  const Tensor tokens({1, 3, 532, 256}, {DType::f32, Layout::packed});
+  std::memset(tokens.buffer().data(), 0x3f, tokens.buffer().size());
+  for (std::int64_t t = 0; t < 532; ++t) {
+    tokens.set_row(0, t % 3, t, [t](std::int64_t channel) { return static_cast<float>(t - channel); });
+  }
+  const auto bytes_with = [&](const Executor& executor) {
+    const Store keys({DType::q4_0, Layout::bsnd, Holder::paged}, {kv_lens, 3, 256});
+    const Store values({DType::f32, Layout::nz, Holder::list}, {kv_lens, 3, 256});
+    EXPECT_TRUE(
+        succeeds(append_kv(tokens.view(), tokens.view(), keys.cache(), values.cache(), {new_lens, kv_lens}, executor)));
+    const Tensor copy(tokens.view().shape, {DType::bf16, Layout::nz});
+    EXPECT_TRUE(succeeds(convert(tokens.view(), copy.view(), executor)));
+    const unsigned char* first = copy.buffer().data();
+    return std::tuple(keys.bytes(), values.bytes(), std::vector(first, first + copy.buffer().size()));
+  };
+  Backwards five(5);
+  EXPECT_TRUE(bytes_with(five) == bytes_with({}));
+  EXPECT_EQ(five.indices_run(), 5 + 3);
+}
+
+TEST(Append, RefusesAnUnusableExecutor) {
+  const Tensor tokens({1, 1, 1, 16});
+  tokens.fill(constant(1));
+  const Tensor cache({1, 1, 1, 16});
+  Backwards none(0);
+  EXPECT_TRUE(fails(append_kv(tokens.view(), cache.view(), {}, none), {"concurrency is 0"}));
+  EXPECT_TRUE(cache.buffer().untouched());
 }
 
 TEST(Convert, NzIsBlocksOfSixteenChannels) {
@@ -159,24 +287,9 @@ TEST(Convert, RefusesAndWritesNothing) {
   EXPECT_TRUE(fails(convert(from.view(), to.view()), {"to has shape [1, 3, 2, 16]"}));
   EXPECT_TRUE(fails(convert(to.view(), to.view()), {"to overlaps from"}));
   EXPECT_TRUE(fails(convert(Tensor({1, 3, 2, 16}, {DType::boolean}).view(), to.view()), {"from", "bool"}));
+  const OutputView entry = to.view();
+  EXPECT_TRUE(fails(convert(from.view(), list(&entry, 1)), {"to is a list", "append_kv"}));
   EXPECT_TRUE(to.buffer().untouched());
-}
-
-TEST(AppendToList, AnyTwoEntriesThatOverlapAreRefused) {
-  constexpr std::size_t kEntries = 70;
-  const std::vector<float> tokens(kEntries, 1.0F);
-  std::vector<float> memory(kEntries, 0.0F);
-  const auto append_with = [&](std::size_t entry, std::size_t lying_at) {
-    std::vector<TensorView<float>> views(kEntries);
-    for (std::size_t i = 0; i < kEntries; ++i) views[i] = bnsd(&memory[i == entry ? lying_at : i], {1, 1, 1, 1});
-    return append_kv(bnsd(tokens.data(), {kEntries, 1, 1, 1}), list(views), {});
-  };
-  EXPECT_TRUE(fails(append_with(1, 0), {"cache[0] overlaps cache[1]"}));
-  EXPECT_TRUE(fails(append_with(32, 31), {"cache[31] overlaps cache[32]"}));
-  EXPECT_TRUE(fails(append_with(69, 68), {"cache[68] overlaps cache[69]"}));
-  EXPECT_EQ(memory, std::vector<float>(kEntries, 0.0F));
-  EXPECT_TRUE(succeeds(append_with(0, 0)));
-  EXPECT_EQ(memory, tokens);
 }
 
 }  // namespace

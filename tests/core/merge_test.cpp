@@ -1,5 +1,6 @@
 // Merging the results over parts of the keys.
 #include <core/harness/back_end.hpp>
+#include <core/harness/executors.hpp>
 #include <hostattn/merge.hpp>
 
 #include <cmath>
@@ -52,6 +53,34 @@ TEST(Merge, ExtremeStates) {
   EXPECT_EQ(merged(5, -3e38F, 7, -3e38F), std::pair(6.0F, -3e38F));
   EXPECT_TRUE(std::isnan(merged(5, kNan, 7, 0).first));
   EXPECT_TRUE(std::isnan(merged(5, 0, 7, kNan).second));
+}
+
+// FlashAttention 2 gives a row without keys zeros and an LSE of +inf.
+TEST(Merge, APartWithAnLseOfPlusInfinityIsEmpty) {
+  EXPECT_EQ(merged(3, 0, 0, kInfinity), std::pair(3.0F, 0.0F));
+  EXPECT_EQ(merged(kNan, kInfinity, 3, -5), std::pair(3.0F, -5.0F));
+  EXPECT_EQ(merged(0, kInfinity, 0, -kInfinity), std::pair(0.0F, -kInfinity));
+}
+
+TEST(Merge, AnExecutorGivesTheSameBits) {
+  const Extents shape{2, 3, 131, 256};
+  const auto merged_with = [&](const Executor& executor) {
+    std::vector<float> values[2];
+    std::vector<float> lse[2];
+    std::vector<Partial> parts;
+    for (int part = 0; part < 2; ++part) {
+      for (int row = 0; row < 2 * 3 * 131; ++row) {
+        values[part].insert(values[part].end(), 256, static_cast<float>(row + part));
+        lse[part].push_back(static_cast<float>(row % (3 + part)));
+      }
+      parts.push_back({bnsd(values[part].data(), shape), lse[part]});
+    }
+    EXPECT_TRUE(succeeds(merge(parts, bnsd(values[0].data(), shape), lse[0], executor)));
+    return std::pair(values[0], lse[0]);
+  };
+  Backwards three(3);
+  EXPECT_TRUE(merged_with(three) == merged_with({}));
+  EXPECT_EQ(three.indices_run(), 3);
 }
 
 TEST(Merge, RefusesAndWritesNothing) {

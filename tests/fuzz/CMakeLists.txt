@@ -19,7 +19,8 @@ endif()
 add_compile_definitions(HOSTATTN_NO_AMX) # The fuzzers never ask for the permission.
 
 # The oracles are not instrumented: the time and the coverage should go to the library.
-add_library(oracles STATIC ../support/buffer.cpp ../support/reference.cpp ../support/tensor.cpp ../doors/c_case.cpp)
+add_library(oracles STATIC ../support/buffer.cpp ../support/codecs.cpp ../support/reference.cpp ../support/tensor.cpp
+                           ../doors/c_case.cpp)
 target_link_libraries(oracles PRIVATE Eigen3::Eigen)
 
 add_library(kernels STATIC ${root}/include/hostattn/compiled/kernels.cpp)

@@ -149,7 +149,7 @@ void damage_tensor(Draws& draw, hostattn_tensor& tensor) {
   switch (draw.between(0, 4)) {
     case 0: tensor.shape[axis] = draw.absurd(); break;
     case 1: tensor.stride[axis] = draw.pick<Index>({INT64_MIN, INT64_MAX, Index{1} << 49, -(Index{1} << 62)}); break;
-    case 2: tensor.dtype = draw.pick({-1, 5, INT32_MAX}); break;
+    case 2: tensor.dtype = draw.pick({-1, 14, INT32_MAX}); break;
     case 3: tensor.format = draw.pick({-1, 2}); break;
     default: tensor.data = nullptr;
   }

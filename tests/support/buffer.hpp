@@ -6,7 +6,7 @@
 
 namespace hostattn::test {
 
-/// Bytes of this value are a NaN in f32, f16, bf16 and a Q8_0 scale.
+/// Bytes of this value are a NaN in every floating-point type, and so in a block's scale.
 inline constexpr unsigned char kPoison = 0xff;
 
 enum class Guard { after, before };

@@ -2,46 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace hostattn::test {
 namespace {
-
-template <class T>
-T load(const unsigned char* address) {
-  T value;
-  std::memcpy(&value, address, sizeof value);
-  return value;
-}
-
-template <class T>
-void store(unsigned char* address, const T& value) {
-  std::memcpy(address, &value, sizeof value);
-}
 
 std::uint64_t mix(std::uint64_t bits) {
   for (int round = 0; round < 2; ++round) bits = (bits ^ (bits >> 32)) * 0x9e3779b97f4a7c15U + 1;
   return bits ^ (bits >> 32);
 }
 
-q8_0 quantise(const std::array<float, q8_0::kChannels>& values) {
-  float largest = 0;
-  for (const float value : values) largest = std::max(largest, std::abs(value));
-  const float step = largest / 127;
-  const float inverse = step == 0 ? 0 : 1 / step;
-
-  q8_0 block{f16(step), {}};
-  for (std::size_t channel = 0; channel < values.size(); ++channel) {
-    if (std::isfinite(values[channel])) {
-      block.codes[channel] = static_cast<std::int8_t>(std::round(values[channel] * inverse));
-    } else {
-      block.scale = f16(std::nanf(""));
-    }
-  }
-  return block;
-}
-
-// In elements or Q8_0 blocks, of which a token has `row`.
+// In elements or blocks, of which a token has `row`.
 Extents strides_of(Layout layout, const Extents& shape, std::int64_t row) {
   const std::int64_t heads = shape[kHeadAxis];
   const std::int64_t tokens = shape[kTokenAxis];
@@ -52,6 +22,7 @@ Extents strides_of(Layout layout, const Extents& shape, std::int64_t row) {
     case Layout::nz: return {heads * tokens * row, tokens * row, kNzBlock, tokens * kNzBlock};
     case Layout::padded: return {heads * tokens * (row + 3), tokens * (row + 3), row + 3, 1};
     case Layout::scattered: return {heads * tokens * row * 2, tokens * row * 2, -row * 2, 2};
+    case Layout::transposed: return {heads * tokens * row, tokens * row, 1, tokens};
   }
   return {};
 }
@@ -75,9 +46,9 @@ Values constant(float value) {
   return [value](const At&) { return value; };
 }
 
-Tensor::Tensor(const Extents& shape, Storage storage, Guard guard) {
+Tensor::Tensor(const Extents& shape, Storage storage, Guard guard) : element_channels_(channels_of(storage.dtype)) {
   const bool is_nz = storage.layout == Layout::nz;
-  const std::int64_t row = shape[kChannelAxis] / (storage.dtype == DType::q8_0 ? q8_0::kChannels : 1);
+  const std::int64_t row = shape[kChannelAxis] / element_channels_;
   const Extents steps{shape[kBatchAxis], shape[kHeadAxis], shape[kTokenAxis], is_nz ? row / kNzBlock : row};
   Extents strides = strides_of(storage.layout, shape, row);
 
@@ -98,39 +69,18 @@ unsigned char* Tensor::address(const At& at) const {
   const Extents& strides = view_.byte_strides;
   unsigned char* row = static_cast<unsigned char*>(view_.data) + at.batch * strides[kBatchAxis] +
                        at.head * strides[kHeadAxis] + at.token * strides[kTokenAxis];
-  if (view_.dtype == DType::q8_0) return row + at.channel / q8_0::kChannels * strides[kChannelAxis];
-  if (view_.format == Format::ND) return row + at.channel * strides[kChannelAxis];
+  if (view_.format == Format::ND) return row + at.channel / element_channels_ * strides[kChannelAxis];
   return row + at.channel / kNzBlock * strides[kChannelAxis] + at.channel % kNzBlock * size_of(view_.dtype);
 }
 
-float Tensor::get(const At& at) const {
-  const unsigned char* element = address(at);
-  switch (view_.dtype) {
-    case DType::f32: return load<float>(element);
-    case DType::f16: return static_cast<float>(load<f16>(element));
-    case DType::bf16: return static_cast<float>(load<bf16>(element));
-    case DType::boolean: return *element;
-    case DType::q8_0: break;
-  }
-  const auto block = load<q8_0>(element);
-  return static_cast<float>(block.scale) * static_cast<float>(block.codes[at.channel % q8_0::kChannels]);
-}
+float Tensor::get(const At& at) const { return decode(view_.dtype, address(at), at.channel % element_channels_); }
 
 void Tensor::set_row(std::int64_t batch, std::int64_t head, std::int64_t token,
                      const std::function<float(std::int64_t channel)>& value) const {
-  std::array<float, q8_0::kChannels> block{};
-  for (std::int64_t channel = 0; channel < view_.shape[kChannelAxis]; ++channel) {
-    unsigned char* element = address({batch, head, token, channel});
-    switch (view_.dtype) {
-      case DType::f32: store(element, value(channel)); break;
-      case DType::f16: store(element, f16(value(channel))); break;
-      case DType::bf16: store(element, bf16(value(channel))); break;
-      case DType::boolean: *element = static_cast<unsigned char>(value(channel)); break;
-      case DType::q8_0:
-        block[static_cast<std::size_t>(channel) % block.size()] = value(channel);
-        if ((channel + 1) % q8_0::kChannels == 0) store(element, quantise(block));
-        break;
-    }
+  std::array<float, q8_0::kChannels> values{};
+  for (std::int64_t first = 0; first < view_.shape[kChannelAxis]; first += element_channels_) {
+    for (std::int64_t i = 0; i < element_channels_; ++i) values[static_cast<std::size_t>(i)] = value(first + i);
+    encode(view_.dtype, values.data(), address({batch, head, token, first}));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <hostattn/element.hpp>
 #include <hostattn/tensor_view.hpp>
 #include <support/buffer.hpp>
+#include <support/codecs.hpp>
 
 #include <array>
 #include <cstdint>
@@ -19,6 +20,7 @@ enum class Layout {
   nz,
   padded,     ///< BNSD with an odd gap after each token, so that rows have only their element's alignment.
   scattered,  ///< Tokens run backwards, and a gap follows each element.
+  transposed, ///< [batch, head, channel, token], as vLLM keeps its keys.
 };
 
 struct Storage {
@@ -41,7 +43,7 @@ Values normal(std::uint64_t seed);
 
 Values constant(float value);
 
-/// Starts as NaN throughout. Copies share the memory.
+/// Starts as NaN throughout, or as -1 in the integer types. Copies share the memory.
 class Tensor {
  public:
   Tensor() = default;
@@ -65,6 +67,7 @@ class Tensor {
 
   Buffer buffer_;
   OutputView view_{};
+  std::int64_t element_channels_ = 1;
 };
 
 /// Calls `visit` for each place in a shape, channels innermost.

@@ -30,15 +30,16 @@ namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
 inline Status dlpack_dtype(const char* name, DLDataType type, DType& dtype) {
-  constexpr int kBoolCode = 6;  // kDLBool, which older headers lack.
+  // kDLBool, kDLFloat8_e4m3fn and kDLFloat8_e5m2, which older headers lack.
+  constexpr int kBoolCode = 6;
+  constexpr int kE4m3Code = 10;
+  constexpr int kE5m2Code = 12;
   constexpr struct {
     int code;
     DType dtype;
-  } kTypes[] = {{kDLFloat, DType::f32},
-                {kDLFloat, DType::f16},
-                {kDLBfloat, DType::bf16},
-                {kBoolCode, DType::boolean},
-                {kDLUInt, DType::boolean}};
+  } kTypes[] = {{kDLFloat, DType::f32},      {kDLFloat, DType::f16},       {kDLBfloat, DType::bf16},
+                {kBoolCode, DType::boolean}, {kDLUInt, DType::boolean},    {kDLInt, DType::int8},
+                {kDLInt, DType::int32},      {kE4m3Code, DType::fp8_e4m3}, {kE5m2Code, DType::fp8_e5m2}};
   for (const auto& known : kTypes) {
     if (type.code == known.code && type.bits == 8 * size_of(known.dtype) && type.lanes == 1) {
       dtype = known.dtype;
@@ -46,7 +47,8 @@ inline Status dlpack_dtype(const char* name, DLDataType type, DType& dtype) {
     }
   }
   return unsupported(name, ": the DLPack type has code ", type.code, ", ", type.bits, " bits and ", type.lanes,
-                     " lanes; it must be float32, float16, bfloat16, bool or uint8, with 1 lane");
+                     " lanes; it must be float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int8, int32, bool or "
+                     "uint8, with 1 lane");
 }
 
 // Fills in the view's shape and strides. Dimension i of the tensor becomes axis `axes[i]`.
@@ -110,7 +112,7 @@ inline Result<OutputView> output(const char* name, const DLTensor& tensor, Order
   return {status, view};
 }
 
-/// A tensor to read: queries, keys, values or a mask.
+/// A tensor to read: queries, keys, values, their scales, a mask or key indices.
 inline Result<InputView> input(const char* name, const DLTensor& tensor, Order order = Order::bnsd) {
   const Result<OutputView> view = output(name, tensor, order);
   return {view.status, view.value};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <ostream>
@@ -22,10 +23,12 @@ std::int64_t tokens_before(const std::vector<std::int32_t>& lengths, std::int64_
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const StoreKind& kind) {
-  constexpr std::array kLayouts{"bnsd", "bsnd", "packed", "nz", "padded", "scattered"};
+  constexpr std::array kLayouts{"bnsd", "bsnd", "packed", "nz", "padded", "scattered", "transposed"};
+  constexpr std::array kScales{"", "tensor", "head", "token", "channel", "page", "page and channel"};
   stream << name_of(kind.dtype) << ' ' << kLayouts.at(static_cast<std::size_t>(kind.layout));
   if (kind.holder == Holder::list) stream << " list";
   if (kind.holder == Holder::paged) stream << " pages of " << kind.page_size;
+  if (kind.scales != Scales::none) stream << " scaled per " << kScales.at(static_cast<std::size_t>(kind.scales));
   return stream;
 }
 
@@ -45,6 +48,7 @@ Store::Store(const StoreKind& kind, StoreShape shape) : kind_(kind), shape_(std:
   } else {
     add_tensor(batch, longest(shape_.lengths) + shape_.padding);
   }
+  if (kind.scales != Scales::none) make_scales();
 }
 
 void Store::make_pages() {
@@ -68,7 +72,35 @@ void Store::make_pages() {
                         Storage{kind_.dtype, kind_.layout}, kind_.guard);
 }
 
+void Store::make_scales() {
+  const Scales per = kind_.scales;
+  const auto batch = static_cast<std::int64_t>(shape_.lengths.size());
+  Extents shape = kind_.holder == Holder::list
+                      ? Extents{batch, shape_.heads, longest(shape_.lengths) + shape_.padding, shape_.channels}
+                      : tensor().view().shape;
+  if (per == Scales::tensor || per == Scales::head || per == Scales::channel) shape[kBatchAxis] = 1;
+  if (per == Scales::tensor) shape[kHeadAxis] = 1;
+  if (per != Scales::token) shape[kTokenAxis] = 1;
+  if (per != Scales::channel && per != Scales::page_channel) shape[kChannelAxis] = 1;
+  scales_ = Tensor(shape, {DType::f32, kind_.layout == Layout::nz ? Layout::bnsd : kind_.layout}, kind_.guard);
+
+  const Values noise = normal(static_cast<std::uint64_t>(kind_.dtype));
+  for (std::int64_t sequence = 0; sequence < batch; ++sequence) {
+    for_each_place({1, shape[kHeadAxis], shape_.lengths[static_cast<std::size_t>(sequence)], 1}, [&](const At& row) {
+      const At place = scale_place_of({sequence, row.head, row.token, 0});
+      if (!std::isnan(scales_.get(place))) return;
+      scales_.set_row(place.batch, place.head, place.token, [&](std::int64_t channel) {
+        return 0.03F + 0.02F * std::abs(noise({place.batch, place.head, place.token, channel}));
+      });
+    });
+  }
+}
+
 MutableCache Store::cache() const {
+  return kind_.scales == Scales::none ? elements() : scaled(elements(), scales_.view());
+}
+
+MutableCache Store::elements() const {
   if (kind_.holder == Holder::paged) return paged(tensor().view(), {page_table_, max_pages_});
   if (kind_.holder == Holder::list) return list(entries_);
   return tensor().view();
@@ -88,7 +120,24 @@ At Store::place_of(const At& at) const {
   return {0, at.head, tokens_before(shape_.lengths, at.batch) + at.token, at.channel};
 }
 
-float Store::get(const At& at) const { return tensor_of(at.batch).get(place_of(at)); }
+At Store::scale_place_of(const At& at) const {
+  const At place = kind_.holder == Holder::list ? at : place_of(at);
+  const Extents& shape = scales_.view().shape;
+  return {place.batch % shape[kBatchAxis], place.head % shape[kHeadAxis], place.token % shape[kTokenAxis],
+          place.channel % shape[kChannelAxis]};
+}
+
+float Store::scale_of(const At& at) const { return scales_.get(scale_place_of(at)); }
+
+void Store::set_scale(const At& row, float scale) const {
+  const At place = scale_place_of(row);
+  scales_.set_row(place.batch, place.head, place.token, [scale](std::int64_t) { return scale; });
+}
+
+float Store::get(const At& at) const {
+  const float element = tensor_of(at.batch).get(place_of(at));
+  return kind_.scales == Scales::none ? element : element * scale_of(at);
+}
 
 void Store::fill(const Values& values) const {
   std::int64_t sequence = 0;
@@ -96,7 +145,8 @@ void Store::fill(const Values& values) const {
     for_each_place({1, shape_.heads, length, 1}, [&](const At& row) {
       const At place = place_of({sequence, row.head, row.token, 0});
       tensor_of(sequence).set_row(place.batch, place.head, place.token, [&](std::int64_t channel) {
-        return values({sequence, row.head, row.token, channel});
+        const At at{sequence, row.head, row.token, channel};
+        return kind_.scales == Scales::none ? values(at) : values(at) / scale_of(at);
       });
     });
     ++sequence;
@@ -108,7 +158,9 @@ Dense Store::dense(std::int64_t sequence) const {
   for_each_place({1, result.heads, result.tokens, 1}, [&](const At& row) {
     At place = place_of({sequence, row.head, row.token, 0});
     for (; place.channel < result.channels; ++place.channel) {
-      result(row.head, row.token, place.channel) = tensor_of(sequence).get(place);
+      const float element = tensor_of(sequence).get(place);
+      result(row.head, row.token, place.channel) =
+          kind_.scales == Scales::none ? element : element * scale_of({sequence, row.head, row.token, place.channel});
     }
   });
   return result;

@@ -14,12 +14,17 @@ namespace hostattn::test {
 
 enum class Holder { tensor, list, paged };
 
+/// What has a scale of its own in a one-byte type. From `head` on, each head does. `page` is a sequence where there are
+/// no pages.
+enum class Scales { none, tensor, head, token, channel, page, page_channel };
+
 struct StoreKind {
   DType dtype = DType::f32;
   Layout layout = Layout::bnsd;
   Holder holder = Holder::tensor;
   std::int64_t page_size = 16;
   Guard guard = Guard::after;
+  Scales scales = Scales::none;
 };
 
 std::ostream& operator<<(std::ostream& stream, const StoreKind& kind);
@@ -40,12 +45,17 @@ class Store {
 
   /// The whole tensor, or the pages.
   [[nodiscard]] const Tensor& tensor() const { return tensors_.front(); }
+  [[nodiscard]] const Tensor& scales() const { return scales_; }
   [[nodiscard]] std::vector<OutputView>& entries() { return entries_; }
   [[nodiscard]] std::vector<std::int32_t>& page_table() { return page_table_; }
 
-  /// Here `At::batch` is the sequence, and `At::token` counts from its start.
+  /// Here `At::batch` is the sequence, and `At::token` counts from its start. The values are those that the
+  /// elements stand for, with their scales.
   [[nodiscard]] float get(const At& at) const;
   void fill(const Values& values) const;
+
+  /// The scales start as random ones that suit standard normal values. This replaces those of one token.
+  void set_scale(const At& row, float scale) const;
 
   [[nodiscard]] Dense dense(std::int64_t sequence) const;
 
@@ -54,12 +64,17 @@ class Store {
 
  private:
   void make_pages();
+  void make_scales();
+  [[nodiscard]] MutableCache elements() const;
   [[nodiscard]] const Tensor& tensor_of(std::int64_t sequence) const;
   [[nodiscard]] At place_of(const At& at) const;
+  [[nodiscard]] At scale_place_of(const At& at) const;
+  [[nodiscard]] float scale_of(const At& at) const;
 
   StoreKind kind_;
   StoreShape shape_;
   std::vector<Tensor> tensors_;
+  Tensor scales_;
   std::vector<OutputView> entries_;
   std::vector<std::int32_t> page_table_;
   std::int64_t max_pages_ = 0;

@@ -1,39 +1,14 @@
-// Describes a write of tokens into a cache, and checks it.
+// Checks a write of tokens into a cache: that it fits, and that it loses no row.
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/check/cache.hpp>
-
-#include <bitset>
+#include <hostattn/detail/check/disjoint_caches.hpp>
+#include <hostattn/detail/check/shared_pages.hpp>
+#include <hostattn/detail/problem/append.hpp>
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
-
-struct Append {
-  const char* source_name;
-  const char* cache_name;
-  InputView source;
-  CacheLayout cache;
-  Lengths new_lens;
-  Lengths kv_lens;
-
-  [[nodiscard]] Index batch() const {
-    if (!source.packed) return source.shape[kBatchAxis];
-    return new_lens.empty() ? batch_of(cache) : as_index(new_lens.size());
-  }
-
-  // The sequences that may have new tokens.
-  [[nodiscard]] Index busy_batch() const { return has_elements(source.shape) ? batch() : 0; }
-
-  [[nodiscard]] Index new_len(Index b) const {
-    return new_lens.empty() ? source.shape[kTokenAxis] : new_lens[as_size(b)];
-  }
-
-  [[nodiscard]] KeyRange destination(Index b) const {
-    const Index end = kv_lens.empty() ? new_len(b) : kv_lens[as_size(b)];
-    return {end - new_len(b), end};
-  }
-};
 
 inline Status check_append_shapes(const Append& append) {
   const Extents& source = append.source.shape;
@@ -55,7 +30,7 @@ inline Status check_append_lengths(const Append& append) {
   const char* needed_by = append.source.packed && append.busy_batch() != 0 ? "a packed source" : nullptr;
   HOSTATTN_TRY(check_lengths_array("new_lens", append.new_lens, append.batch(), needed_by, Depth::memory));
   HOSTATTN_TRY(check_lengths_array("kv_lens", append.kv_lens, append.batch(), nullptr, Depth::memory));
-  HOSTATTN_TRY(check_lengths_fit("new_lens", append.new_lens, append.source_name, as_cache(append.source)));
+  HOSTATTN_TRY(check_lengths_fit("new_lens", append.new_lens, append.source_name, append.source_cache()));
   HOSTATTN_TRY(check_lengths_fit("kv_lens", append.kv_lens, append.cache_name, append.cache));
   Index total = 0;
   for (Index b = 0; b < append.busy_batch(); ++b) {
@@ -69,87 +44,108 @@ inline Status check_append_lengths(const Append& append) {
       return invalid("sequence ", b, " needs ", needed, " tokens, but the capacity of ", append.cache_name, " is ",
                      capacity_of(append.cache, b));
     }
+  }
+  return {};
+}
+
+// A sequence of a packed cache starts where the one before ends. If that one grows, the start moves, and rows that were
+// written from the old start would be read as other tokens.
+inline Status check_packed_rows_stay(const Append& append) {
+  if (!is_packed(append.cache)) return {};
+  Index shift = 0;
+  for (Index b = 0; b < append.busy_batch(); ++b) {
+    const KeyRange rows = append.destination(b);
+    if (shift != 0 && rows.begin != 0) {
+      return invalid(append.cache_name, " is packed, so the ", shift, " new tokens before sequence ", b,
+                     " would move its start away from the ", rows.begin,
+                     " rows that it has; a cache that grows must be padded, a list or paged");
+    }
+    shift += length(rows);
+  }
+  return {};
+}
+
+// The page numbers and scales of the new rows, and the scales of the source.
+inline Status check_append_tokens(const Append& append) {
+  const CacheLayout source = append.source_cache();
+  Index source_start = 0;
+  Index cache_start = 0;
+  for (Index b = 0; b < append.busy_batch(); ++b) {
+    const KeyRange rows = append.destination(b);
+    HOSTATTN_TRY(
+        check_scale_values(append.source_name, source, b, source_start, {0, length(rows)}, ScaleUse::multiply));
     HOSTATTN_TRY(check_page_numbers(append.cache_name, append.cache, b, rows));
+    HOSTATTN_TRY(check_scale_values(append.cache_name, append.cache, b, cache_start, rows,
+                                    append.keeps_bits() ? ScaleUse::multiply : ScaleUse::divide));
+    source_start += length(rows);
+    cache_start += rows.end;
   }
   return {};
 }
 
-// One of two writes to a shared page would be lost. Each pass marks one window of page numbers, to need no allocation.
-inline Status check_pages_written_once(const Append& append) {
-  constexpr Index kWindow = 1 << 15;
-  const CacheLayout& cache = append.cache;
-  if (cache.kind != CacheKind::paged) return {};
-  for (Index first = 0, next = 0; first < cache.view.shape[kBatchAxis]; first = next) {
-    std::uint64_t written[kWindow / 64] = {};
-    next = kMaxExtent;
-    for (Index b = 0; b < append.busy_batch(); ++b) {
-      const KeyRange slots = table_slots(cache, b, append.destination(b));
-      for (Index slot = slots.begin; slot < slots.end; ++slot) {
-        const Index page = cache.table.entries[as_size(slot)];
-        if (page >= first + kWindow) next = least(next, page);
-        if (page < first || page >= first + kWindow) continue;
-        std::uint64_t& word = written[(page - first) / 64];
-        const std::uint64_t bit = std::uint64_t{1} << ((page - first) % 64);
-        if ((word & bit) != 0) {
-          return invalid("page_table[", b, "][", slot % cache.table.max_pages, "] is ", page,
-                         ", a page that this append writes twice; copy a shared page before appending to it");
-        }
-        word |= bit;
-      }
-    }
-  }
-  return {};
-}
-
-// Every pair of a long list's entries is compared, so each pass keeps the byte ranges of a batch of them.
-inline Status check_caches_apart(const Append& append, const Append& other) {
-  constexpr Index kBatch = 32;
-  for (Index first = 0; first < view_count(append.cache); first += kBatch) {
-    const Index count = least(kBatch, view_count(append.cache) - first);
-    ByteRange written[kBatch];
-    for (Index i = 0; i < count; ++i) written[i] = view_of(append.cache, first + i);
-    for (Index j = 0; j < view_count(other.cache); ++j) {
-      const NamedByteRange entry{view_name(other.cache_name, other.cache, j), view_of(other.cache, j)};
-      for (Index i = 0; i < (&append == &other ? least(count, j - first) : count); ++i) {
-        if (!written[i].overlaps(entry.bytes)) continue;
-        return check_apart({view_name(append.cache_name, append.cache, first + i), written[i]}, {entry});
-      }
-    }
-  }
-  return {};
-}
+inline ByteRange bytes_of(const CacheScales& scales) { return scales.used ? ByteRange(scales.view) : ByteRange(); }
 
 // `append` must not write to what `other`, which may be itself, reads.
 inline Status check_apart_from_source(const Append& append, const Append& other) {
+  const ScaleName source_scales(other.source_name);
+  const ScaleName cache_scales(other.cache_name);
+  const std::initializer_list<NamedByteRange> read = {{other.source_name, other.source},
+                                                      {source_scales, bytes_of(other.source_scales)},
+                                                      {"new_lens", other.new_lens},
+                                                      {"kv_lens", other.kv_lens},
+                                                      {"page_table", other.cache.table.entries},
+                                                      {cache_scales, bytes_of(other.cache.scales)}};
   for (Index i = 0; i < view_count(append.cache); ++i) {
-    const NamedByteRange written{view_name(append.cache_name, append.cache, i), view_of(append.cache, i)};
-    HOSTATTN_TRY(check_apart(written, {{other.source_name, other.source},
-                                       {"new_lens", other.new_lens},
-                                       {"kv_lens", other.kv_lens},
-                                       {"page_table", other.cache.table.entries}}));
+    HOSTATTN_TRY(check_apart({view_name(append.cache_name, append.cache, i), view_of(append.cache, i)}, read));
   }
   return {};
 }
 
-inline Status check_append(const Append& append) {
+// All but what check_shared_pages and check_disjoint do, whose work the keys and the values can share.
+inline Status check_append_arguments(const Append& append) {
   HOSTATTN_TRY(check_append_shapes(append));
   HOSTATTN_TRY(check_append_lengths(append));
-  HOSTATTN_TRY(check_pages_written_once(append));
-  HOSTATTN_TRY(check_apart_from_source(append, append));
-  return check_caches_apart(append, append);
+  HOSTATTN_TRY(check_packed_rows_stay(append));
+  HOSTATTN_TRY(check_append_tokens(append));
+  return check_apart_from_source(append, append);
 }
 
+inline Status check_append(const Append& append) {
+  HOSTATTN_TRY(check_append_arguments(append));
+  HOSTATTN_TRY(check_shared_pages(append));
+  return check_disjoint(WrittenViews(append, nullptr));
+}
+
+inline bool have_same_pages(const Append& keys, const Append& values) {
+  const CacheLayout& k = keys.cache;
+  const CacheLayout& v = values.cache;
+  return k.kind == v.kind && k.table.entries.data() == v.table.entries.data() &&
+         k.view.shape[kTokenAxis] == v.view.shape[kTokenAxis] && keys.busy_batch() == values.busy_batch();
+}
+
+// Both have the same lengths.
 inline Status check_both_appends(const Append& keys, const Append& values) {
-  HOSTATTN_TRY(check_append(keys));
-  HOSTATTN_TRY(check_append(values));
+  HOSTATTN_TRY(check_append_arguments(keys));
+  HOSTATTN_TRY(check_append_arguments(values));
   const Extents& k = keys.source.shape;
   const Extents& v = values.source.shape;
   if (keys.batch() != values.batch() || (keys.new_lens.empty() && k[kTokenAxis] != v[kTokenAxis])) {
     return invalid("k has shape ", k, " and v has ", v, "; they must hold the same tokens");
   }
+  HOSTATTN_TRY(check_shared_pages(keys));
+  if (!have_same_pages(keys, values)) HOSTATTN_TRY(check_shared_pages(values));
   HOSTATTN_TRY(check_apart_from_source(keys, values));
   HOSTATTN_TRY(check_apart_from_source(values, keys));
-  return check_caches_apart(keys, values);
+  return check_disjoint(WrittenViews(keys, &values));
+}
+
+inline Status check_convertible(const char* name, const CacheLayout& tensor) {
+  if (tensor.kind != CacheKind::tensor) {
+    return invalid(name, tensor.kind == CacheKind::list ? " is a list" : " is paged",
+                   "; convert takes single tensors, and append_kv writes the other caches");
+  }
+  HOSTATTN_TRY(check_view(name, tensor.view, Role::cache, Depth::memory));
+  return tensor.scales.used ? check_scale_view(name, tensor, Depth::memory) : Status{};
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

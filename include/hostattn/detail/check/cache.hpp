@@ -2,6 +2,7 @@
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/check/scales.hpp>
 #include <hostattn/detail/check/view.hpp>
 #include <hostattn/detail/problem/addressing.hpp>
 
@@ -10,9 +11,7 @@ inline namespace HOSTATTN_ABI_NAMESPACE {
 
 using Lengths = Span<const std::int32_t>;
 
-inline bool is_packed(const CacheLayout& cache) { return cache.kind == CacheKind::tensor && cache.view.packed; }
-
-// Only an empty list has no view to tell its heads, channels and type.
+// The views that make up a cache. An empty list has none, and so no heads, channels or type.
 inline Index view_count(const CacheLayout& cache) { return cache.kind == CacheKind::list ? cache.list.size : 1; }
 
 inline Name view_name(const char* name, const CacheLayout& cache, Index entry) {
@@ -23,14 +22,6 @@ inline Name view_name(const char* name, const CacheLayout& cache, Index entry) {
 inline Index capacity_of(const CacheLayout& cache, Index sequence) {
   const Index tokens = view_of(cache, sequence).shape[kTokenAxis];
   return cache.kind == CacheKind::paged ? tokens * cache.table.max_pages : tokens;
-}
-
-// The sequences that a cache says it holds; 1 if it cannot tell.
-inline Index batch_of(const CacheLayout& cache) {
-  if (cache.kind == CacheKind::list) return cache.list.size;
-  if (cache.kind == CacheKind::tensor) return cache.view.shape[kBatchAxis];
-  const PageTable& table = cache.table;
-  return table.max_pages > 0 && !table.entries.empty() ? as_index(table.entries.size()) / table.max_pages : 1;
 }
 
 inline Status check_list(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
@@ -63,12 +54,18 @@ inline Status check_pages(const char* name, const CacheLayout& cache, Index batc
   return check_array("page_table", table.entries, batch * table.max_pages, "sequence and page", depth == Depth::memory);
 }
 
-inline Status check_cache(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
+inline Status check_elements(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
   if (cache.kind == CacheKind::list) return check_list(name, cache, batch, depth);
   HOSTATTN_TRY(check_view(name, cache.view, Role::cache, depth));
   if (cache.kind == CacheKind::paged) return check_pages(name, cache, batch, depth);
   if (cache.view.packed || cache.view.shape[kBatchAxis] == batch) return {};
   return invalid(name, " has shape ", cache.view.shape, "; its batch extent must be ", batch);
+}
+
+// All but the values in its page table and its scales, which are for check_tokens.
+inline Status check_cache(const char* name, const CacheLayout& cache, Index batch, Depth depth) {
+  HOSTATTN_TRY(check_elements(name, cache, batch, depth));
+  return cache.scales.used ? check_scale_view(name, cache, depth) : Status{};
 }
 
 // `needed_by` names what makes the array compulsory, or is null.
@@ -95,35 +92,56 @@ inline Status check_lengths_fit(const char* name, Lengths lengths, const char* c
   return invalid(name, " sums to ", total, ", but the packed ", cache_name, " has ", capacity_of(cache, 0), " tokens");
 }
 
-inline CacheLayout as_cache(const InputView& view) { return {CacheKind::tensor, view, {}, {}}; }
-
-// The positions in the page table of the pages that hold these tokens of a sequence.
-inline KeyRange table_slots(const CacheLayout& cache, Index sequence, KeyRange tokens) {
+// The entries, in a sequence's row of the page table, of the pages that hold these tokens.
+inline KeyRange table_entries(const CacheLayout& cache, KeyRange tokens) {
   if (is_empty(tokens)) return {0, 0};
   const Index page_size = cache.view.shape[kTokenAxis];
-  const Index first = sequence * cache.table.max_pages;
-  return {first + tokens.begin / page_size, first + divide_up(tokens.end, page_size)};
+  return {tokens.begin / page_size, divide_up(tokens.end, page_size)};
 }
 
-inline Status check_page_numbers(const char* name, const CacheLayout& cache, Index sequence, KeyRange tokens) {
+// Those of these tokens that lie in the page of one entry.
+inline KeyRange tokens_in_page(const CacheLayout& cache, Index entry, KeyRange tokens) {
+  const Index page_size = cache.view.shape[kTokenAxis];
+  return intersect(tokens, {entry * page_size, (entry + 1) * page_size});
+}
+
+inline const std::int32_t* pages_of(const CacheLayout& cache, Index sequence) {
+  return cache.table.entries.data() + sequence * cache.table.max_pages;
+}
+
+// Page 0 is read in place of a hidden entry that names no page, so without any pages no entry passes.
+template <class IsVisible = AllVisible>
+Status check_page_numbers(const char* name, const CacheLayout& cache, Index sequence, KeyRange tokens,
+                          const IsVisible& is_visible = {}) {
   if (cache.kind != CacheKind::paged) return {};
-  const KeyRange slots = table_slots(cache, sequence, tokens);
-  const Index pages = cache.view.shape[kBatchAxis];
-  for (Index slot = slots.begin; slot < slots.end; ++slot) {
-    const Index page = cache.table.entries[as_size(slot)];
-    if (page < 0 || page >= pages) {
-      return invalid("page_table[", sequence, "][", slot % cache.table.max_pages, "] is ", page, ", but ", name,
-                     " has ", pages, " pages, numbered from 0");
-    }
+  const KeyRange entries = table_entries(cache, tokens);
+  const KeyRange heads{0, cache.view.shape[kHeadAxis]};
+  const Index page_count = cache.view.shape[kBatchAxis];
+  const std::int32_t* pages = pages_of(cache, sequence);
+  for (Index entry = entries.begin; entry < entries.end; ++entry) {
+    if (pages[entry] >= 0 && pages[entry] < page_count) continue;
+    if (page_count != 0 && !is_visible(heads, tokens_in_page(cache, entry, tokens))) continue;
+    return invalid("page_table[", sequence, "][", entry, "] is ", pages[entry], ", but ", name, " has ", page_count,
+                   " pages, numbered from 0");
   }
   return {};
+}
+
+// Checks the page numbers and scales of tokens that are about to be read, at a cost that follows their number. A bad
+// one is refused only if `is_visible(kv_heads, keys)` says that a query sees one of its keys in one of those heads.
+template <class IsVisible = AllVisible>
+Status check_tokens(const char* name, const CacheLayout& cache, Index sequence, Index start, KeyRange tokens,
+                    const IsVisible& is_visible = {}) {
+  HOSTATTN_TRY(check_page_numbers(name, cache, sequence, tokens, is_visible));
+  return check_scale_values(name, cache, sequence, start, tokens, ScaleUse::multiply, is_visible);
 }
 
 inline Status check_apart_from_cache(const NamedByteRange& written, const char* name, const CacheLayout& cache) {
   for (Index i = 0; i < view_count(cache); ++i) {
     HOSTATTN_TRY(check_apart(written, {{view_name(name, cache, i), view_of(cache, i)}}));
   }
-  return check_apart(written, {{"page_table", cache.table.entries}});
+  HOSTATTN_TRY(check_apart(written, {{"page_table", cache.table.entries}}));
+  return cache.scales.used ? check_apart(written, {{ScaleName(name), cache.scales.view}}) : Status{};
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

@@ -13,14 +13,24 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
+// The numbers from `begin` up to `end`. It is empty if they are equal.
+struct Interval {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+
+  [[nodiscard]] bool meets(const Interval& other) const {
+    return begin != end && other.begin != other.end && begin < other.end && other.begin < end;
+  }
+};
+
 // A run of bytes, repeated along four axes whose strides are not negative.
 class ByteRange {
  public:
   ByteRange() = default;
 
-  // The view has passed check_view.
+  // The view has passed check_view. Memory that does not exist yet, whose address is null, overlaps nothing.
   ByteRange(const InputView& view) : begin_(reinterpret_cast<std::uintptr_t>(view.data)) {
-    if (!has_elements(view.shape)) return;
+    if (view.data == nullptr || !has_elements(view.shape)) return;
     const Extents counts = step_counts(view);
     run_ = size_ = size_of(view.dtype) * (view.format == Format::NZ ? kNzBlock : 1);
     for (std::size_t axis = 0; axis < 4; ++axis) {
@@ -35,7 +45,7 @@ class ByteRange {
   }
 
   ByteRange(const void* data, std::size_t bytes)
-      : begin_(reinterpret_cast<std::uintptr_t>(data)), size_(as_index(bytes)), run_(size_) {}
+      : begin_(reinterpret_cast<std::uintptr_t>(data)), size_(data != nullptr ? as_index(bytes) : 0), run_(size_) {}
 
   template <class T>
   ByteRange(Span<T> span) : ByteRange(span.data(), span.size() * sizeof(T)) {}
@@ -53,9 +63,28 @@ class ByteRange {
   }
 
   [[nodiscard]] bool overlaps(const ByteRange& other) const {
-    if (size_ == 0 || other.size_ == 0) return false;
-    if (begin_ >= other.begin_ + as_size(other.size_) || other.begin_ >= begin_ + as_size(size_)) return false;
-    return !interleaves_with(other) && !other.interleaves_with(*this);
+    return addresses().meets(other.addresses()) && interleaving(other) == 0 && other.interleaving(*this) == 0;
+  }
+
+  // From the first byte to the last.
+  [[nodiscard]] Interval addresses() const { return {begin_, begin_ + as_size(size_)}; }
+
+  // An interval that holds every byte's address modulo `period`.
+  [[nodiscard]] Interval residues(Index period) const {
+    const Index end = phase(period) + width(period);
+    return end <= period ? Interval{as_size(phase(period)), as_size(end)} : Interval{0, as_size(period)};
+  }
+
+  // Slices of one array, such as the K and V halves of a fused cache, keep to separate parts of a common stride.
+  // Returns that stride, or 0 if there is none.
+  [[nodiscard]] Index interleaving(const ByteRange& other) const {
+    for (int i = 0; i < step_count_; ++i) {
+      const Index period = steps_[i].stride;
+      if (period == 0) continue;
+      const Index gap = (other.phase(period) - phase(period) + period) % period;
+      if (width(period) <= gap && gap + other.width(period) <= period) return period;
+    }
+    return 0;
   }
 
  private:
@@ -63,17 +92,6 @@ class ByteRange {
     Index stride;
     Index reach;  // from the first run to the last
   };
-
-  // Slices of one array, such as the K and V halves of a fused cache, keep to separate parts of a common stride.
-  [[nodiscard]] bool interleaves_with(const ByteRange& other) const {
-    for (int i = 0; i < step_count_; ++i) {
-      const Index period = steps_[i].stride;
-      if (period == 0) continue;
-      const Index gap = (other.phase(period) - phase(period) + period) % period;
-      if (width(period) <= gap && gap + other.width(period) <= period) return true;
-    }
-    return false;
-  }
 
   // Modulo `period`, every byte lies within `width` of `phase`.
   [[nodiscard]] Index phase(Index period) const { return as_index(begin_ % as_size(period)); }

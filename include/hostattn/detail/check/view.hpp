@@ -19,25 +19,38 @@ enum class Depth {
   memory,   // everything
 };
 
-// The element types that an argument may have besides f32, f16 and bf16.
-enum class Role { plain, cache, mask };
+// What an argument is for, which decides the element types that it may have.
+enum class Role { plain, cache, mask, indices };
 
 // A bound on a tensor's elements and bytes that no address space reaches, and that leaves room for sums and products.
 inline constexpr Index kMaxTensorSize = Index{1} << 48;
 
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-inline Status check_type(Name name, const InputView& view, Role role) {
-  const DType dtype = view.dtype;
-  if (size_of(dtype) == 0) return invalid(name, " has the unknown dtype ", static_cast<int>(dtype));
-  if ((dtype == DType::q8_0 && role != Role::cache) || (dtype == DType::boolean && role != Role::mask)) {
-    return invalid(name, " has dtype ", dtype, ", which is only for ",
-                   dtype == DType::q8_0 ? "keys and values" : "masks");
+inline Status check_dtype(Name name, DType dtype, Role role) {
+  const auto only_for = [&](Role needed, const char* use) {
+    return role == needed ? Status{} : invalid(name, " has dtype ", dtype, ", which is only for ", use);
+  };
+  if (role == Role::indices && dtype != DType::int32) return invalid(name, " has dtype ", dtype, "; it must be int32");
+  switch (element_info(dtype).kind) {
+    case ElementKind::real: return {};
+    case ElementKind::block:
+    case ElementKind::byte: return only_for(Role::cache, "keys and values");
+    case ElementKind::flag: return only_for(Role::mask, "masks");
+    case ElementKind::index: return only_for(Role::indices, "key indices");
+    case ElementKind::unknown: break;
   }
+  return invalid(name, " has the unknown dtype ", static_cast<int>(dtype));
+}
+
+inline Status check_type(Name name, const InputView& view, Role role) {
+  HOSTATTN_TRY(check_dtype(name, view.dtype, role));
   if (view.format != Format::ND && view.format != Format::NZ) {
     return invalid(name, " has the unknown format ", static_cast<int>(view.format));
   }
-  if (view.format == Format::NZ && dtype == DType::q8_0) return invalid(name, " is Q8_0 and NZ; Q8_0 must be ND");
+  if (view.format == Format::NZ && is_block_type(view.dtype)) {
+    return invalid(name, " is ", view.dtype, " and NZ; ", view.dtype, " must be ND");
+  }
   return {};
 }
 
@@ -53,8 +66,9 @@ inline Status check_shape(Name name, const InputView& view) {
     return invalid(name, " has shape ", view.shape, ", whose product overflows the limit of 2^48 elements");
   }
   if (view.shape[kChannelAxis] % channels_per_step(view) != 0) {
-    return invalid(name, " has ", view.shape[kChannelAxis], " channels; ", view.format == Format::NZ ? "NZ" : "Q8_0",
-                   " needs a multiple of ", channels_per_step(view));
+    return invalid(name, " has ", view.shape[kChannelAxis], " channels; ",
+                   view.format == Format::NZ ? "NZ" : name_of(view.dtype), " needs a multiple of ",
+                   channels_per_step(view));
   }
   if (view.packed && view.shape[kBatchAxis] != 1) {
     return invalid(name, " is packed and has shape ", view.shape, "; its batch extent must be 1");
@@ -62,7 +76,7 @@ inline Status check_shape(Name name, const InputView& view) {
   return {};
 }
 
-inline Index alignment_of(DType dtype) { return dtype == DType::q8_0 ? Index{alignof(q8_0)} : size_of(dtype); }
+inline Index alignment_of(DType dtype) { return element_info(dtype).alignment; }
 
 inline Status check_strides(Name name, const InputView& view) {
   if (!has_elements(view.shape)) return {};

@@ -8,11 +8,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace hostattn::detail {
 
-// Channel c lies `c / 16 * block_stride + c % 16 * element_stride` bytes into its row. In Q8_0 it belongs to the
-// block at `c / 32 * block_stride`.
+// Channel c lies `c / 16 * block_stride + c % 16 * element_stride` bytes into its row. In a block type it belongs
+// to the block at `c / 32 * block_stride`.
 struct RowFormat {
   DType dtype;
   Index element_stride;
@@ -25,12 +26,19 @@ struct Repeat {
   Index stride;
 };
 
+// Along which axes a cache's scales vary, within one head of one sequence.
+enum class Scaling {
+  none,
+  by_token,             // one factor for each row; per tensor, head or page are cases of it
+  by_channel,           // one factor for each channel, the same in all rows
+  by_page_and_channel,  // the same, but each page has its own
+};
+
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
 // The channels that one step of a view's last stride covers.
 inline Index channels_per_step(const InputView& view) {
-  if (view.dtype == DType::q8_0) return q8_0::kChannels;
-  return view.format == Format::NZ ? kNzBlock : 1;
+  return view.format == Format::NZ ? kNzBlock : block_channels(view.dtype);
 }
 
 // The steps of each stride.
@@ -46,20 +54,36 @@ inline bool has_elements(const Extents& shape) {
 inline RowFormat row_format(const InputView& view) {
   const Index size = size_of(view.dtype);
   if (!has_elements(view.shape) || view.shape[kChannelAxis] == channels_per_step(view)) {
-    return {view.dtype, size, view.dtype == DType::q8_0 ? size : size * kNzBlock};
+    return {view.dtype, size, is_block_type(view.dtype) ? size : size * kNzBlock};
   }
   const Index stride = view.byte_strides[kChannelAxis];
-  if (view.format == Format::NZ || view.dtype == DType::q8_0) return {view.dtype, size, stride};
+  if (view.format == Format::NZ || is_block_type(view.dtype)) return {view.dtype, size, stride};
   return {view.dtype, stride, stride * kNzBlock};
 }
 
 // Whether a vector can be loaded from within a block.
 inline bool has_dense_blocks(const RowFormat& format) { return format.element_stride == size_of(format.dtype); }
 
-// Not for Q8_0.
+// The channels that one step of RowFormat::block_stride covers.
+inline Index channels_per_block(const RowFormat& format) {
+  return is_block_type(format.dtype) ? block_channels(format.dtype) : kNzBlock;
+}
+
+// Not for block types.
 inline Index channel_offset(const RowFormat& format, Index channel) {
   return channel / kNzBlock * format.block_stride + channel % kNzBlock * format.element_stride;
 }
+
+// The strides of a tensor whose extents of 1 broadcast: those become 0, as do all of an empty tensor's.
+inline Extents broadcast_strides(const InputView& view) {
+  Extents strides{};
+  for (std::size_t axis = 0; axis < 4 && has_elements(view.shape); ++axis) {
+    if (view.shape[axis] != 1) strides[axis] = view.byte_strides[axis];
+  }
+  return strides;
+}
+
+HOSTATTN_INLINE float float_at(const std::byte* address) { return *reinterpret_cast<const float*>(address); }
 
 template <class Void>
 auto* row_at(const AnyView<Void>& view, Index batch, Index head, Index token) {
@@ -86,64 +110,184 @@ inline InputView view_of(const CacheLayout& cache, Index sequence) {
   return cache.kind == CacheKind::list ? cache.list.at(cache.list.entries, sequence) : cache.view;
 }
 
-// The rows of one head of one sequence, in a cache of any kind.
+inline bool is_packed(const CacheLayout& cache) { return cache.kind == CacheKind::tensor && cache.view.packed; }
+
+inline CacheLayout as_cache(const InputView& view) { return {CacheKind::tensor, view, {}, {}}; }
+
+// The sequences that a cache says it holds; 1 if it cannot tell.
+inline Index batch_of(const CacheLayout& cache) {
+  if (cache.kind == CacheKind::list) return cache.list.size;
+  if (cache.kind == CacheKind::tensor) return cache.view.shape[kBatchAxis];
+  const PageTable& table = cache.table;
+  return table.max_pages > 0 && !table.entries.empty() ? as_index(table.entries.size()) / table.max_pages : 1;
+}
+
+inline Scaling scaling_of(const CacheLayout& cache) {
+  const Extents& shape = cache.scales.view.shape;
+  if (!cache.scales.used) return Scaling::none;
+  if (shape[kChannelAxis] == 1) return Scaling::by_token;
+  return cache.kind == CacheKind::paged && shape[kBatchAxis] != 1 ? Scaling::by_page_and_channel : Scaling::by_channel;
+}
+
+// The rows of one head of one sequence, and their scales, in a cache of any kind.
+//
+// A page-table entry that names no page stands for page 0. The checks let one pass only if no query sees its keys, so
+// the kernels may load a whole tile without looking for such holes.
 class CacheRows {
  public:
-  CacheRows(const CacheLayout& cache, Index sequence, Index start, Index head) {
+  // `start` is where the sequence begins if the cache is packed.
+  CacheRows(const CacheLayout& cache, Index sequence, Index start, Index head) : scaling_(scaling_of(cache)) {
     const InputView view = view_of(cache, sequence);
+    const bool is_paged = cache.kind == CacheKind::paged;
+    const Index batch = is_paged || is_packed(cache) ? 0 : sequence;
+    const Index token = is_packed(cache) ? start : 0;
     format_ = row_format(view);
-    token_stride_ = view.byte_strides[kTokenAxis];
-    head_stride_ = view.byte_strides[kHeadAxis];
-    const bool whole_batch = cache.kind == CacheKind::tensor;
-    base_ = whole_batch ? row_of_sequence(view, sequence, start, head, 0) : row_at(view, 0, head, 0);
-    if (cache.kind != CacheKind::paged) return;
+    rows_ = grid_at(view, has_elements(view.shape) ? view.byte_strides : Extents{},
+                    {cache.kind == CacheKind::list ? 0 : batch, head, token, 0});
+    if (cache.scales.used) {
+      scales_ = grid_at(cache.scales.view, broadcast_strides(cache.scales.view), {batch, head, token, 0});
+    }
+    if (!is_paged) return;
     pages_ = cache.table.entries.data() + sequence * cache.table.max_pages;
     page_size_ = view.shape[kTokenAxis];
-    page_stride_ = view.byte_strides[kBatchAxis];
+    page_count_ = view.shape[kBatchAxis];
+  }
+
+  // The same tokens in a later head.
+  [[nodiscard]] CacheRows skip_heads(Index count) const {
+    CacheRows later = *this;
+    later.rows_.origin += count * rows_.strides[kHeadAxis];
+    later.scales_.origin += count * scales_.strides[kHeadAxis];
+    return later;
+  }
+
+  // The rows that a list picks out: token j of the result is token `keys[j]` of the sequence.
+  [[nodiscard]] CacheRows gathered(const std::int32_t* keys) const {
+    CacheRows picked = *this;
+    picked.keys_ = keys;
+    return picked;
   }
 
   [[nodiscard]] const RowFormat& format() const { return format_; }
 
-  [[nodiscard]] Index head_stride() const { return head_stride_; }
+  [[nodiscard]] Index head_stride() const { return rows_.strides[kHeadAxis]; }
 
   // These tokens as one dense [token][channel] array of floats, or null if they are not one.
   [[nodiscard]] const float* dense_floats(KeyRange tokens, Index channels) const {
     constexpr Index kSize = sizeof(float);
     const bool dense = format_.dtype == DType::f32 && format_.element_stride == kSize &&
-                       format_.block_stride == kNzBlock * kSize && token_stride_ == channels * kSize;
-    return dense && pages_ == nullptr ? reinterpret_cast<const float*>(base_) + tokens.begin * channels : nullptr;
+                       format_.block_stride == kNzBlock * kSize && rows_.strides[kTokenAxis] == channels * kSize;
+    if (!dense || pages_ != nullptr || keys_ != nullptr) return nullptr;
+    return reinterpret_cast<const float*>(rows_.origin) + tokens.begin * channels;
   }
+
+  [[nodiscard]] const std::byte* row(Index token) const { return find(rows_, token); }
+
+  // For a cache that came in as a MutableCache.
+  [[nodiscard]] std::byte* writable_row(Index token) const { return const_cast<std::byte*>(row(token)); }
 
   // Calls visit(first row, Repeat) for each evenly spaced run of these tokens. It reads no page-table entry but theirs.
   template <class Visit>
   void for_each_run(KeyRange tokens, const Visit& visit) const {
-    if (is_empty(tokens)) return;
-    if (pages_ == nullptr) return visit(base_ + tokens.begin * token_stride_, Repeat{length(tokens), token_stride_});
-    Index page = tokens.begin / page_size_;
-    Index slot = tokens.begin % page_size_;
-    for (Index left = length(tokens); left > 0; ++page, slot = 0) {
-      const Index count = least(left, page_size_ - slot);
-      visit(base_ + (pages_[page] * page_stride_ + slot * token_stride_), Repeat{count, token_stride_});
-      left -= count;
-    }
+    walk(rows_, tokens, visit);
   }
 
   // Lists the rows of these tokens.
-  void locate(KeyRange tokens, const std::byte** rows) const {
-    for_each_run(tokens, [&](const std::byte* first, Repeat run) {
-      for (Index i = 0; i < run.count; ++i) rows[i] = first + i * run.stride;
-      rows += run.count;
+  void locate(KeyRange tokens, const std::byte** rows) const { list(rows_, tokens, rows); }
+
+  // The members below are for a cache whose scaling is not `none`.
+  [[nodiscard]] Scaling scaling() const { return scaling_; }
+
+  // A token's factors, one for each channel, lie `scale_stride` bytes apart. That is 0 for Scaling::by_token.
+  [[nodiscard]] const std::byte* scales(Index token) const { return find(scales_, token); }
+  [[nodiscard]] Index scale_stride() const { return scales_.strides[kChannelAxis]; }
+
+  // As locate and for_each_run, over each token's first factor.
+  void locate_scales(KeyRange tokens, const std::byte** scales) const { list(scales_, tokens, scales); }
+
+  template <class Visit>
+  void for_each_scale_run(KeyRange tokens, const Visit& visit) const {
+    walk(scales_, tokens, visit);
+  }
+
+  // For Scaling::by_token: the factor of each of these tokens.
+  void read_token_scales(KeyRange tokens, float* to) const {
+    for_each_scale_run(tokens, [&](const std::byte* first, Repeat run) {
+      read_floats(first, run, to);
+      to += run.count;
     });
   }
 
+  // For Scaling::by_channel: the factor of each channel.
+  void read_channel_scales(Index channels, float* to) const {
+    read_floats(scales_.origin, {channels, scale_stride()}, to);
+  }
+
  private:
+  // The rows, or their scales. `origin` is token 0 of the sequence, or if there are pages, of page 0.
+  struct Grid {
+    const std::byte* origin;
+    Extents strides;
+  };
+
+  static Grid grid_at(const InputView& view, const Extents& strides, const Extents& index) {
+    const Index offset = index[0] * strides[0] + index[1] * strides[1] + index[2] * strides[2];
+    return {static_cast<const std::byte*>(view.data) + offset, strides};
+  }
+
+  static void read_floats(const std::byte* first, Repeat floats, float* to) {
+    if (floats.stride == sizeof(float)) {
+      std::memcpy(to, first, as_size(floats.count) * sizeof(float));
+    } else {
+      for (Index i = 0; i < floats.count; ++i) to[i] = float_at(first + i * floats.stride);
+    }
+  }
+
+  [[nodiscard]] const std::byte* in_page(const Grid& grid, Index entry, Index slot) const {
+    const Index page = as_size(pages_[entry]) < as_size(page_count_) ? pages_[entry] : 0;
+    return grid.origin + (page * grid.strides[kBatchAxis] + slot * grid.strides[kTokenAxis]);
+  }
+
+  [[nodiscard]] const std::byte* find(const Grid& grid, Index token) const {
+    if (keys_ != nullptr) token = keys_[token];
+    if (pages_ == nullptr) return grid.origin + token * grid.strides[kTokenAxis];
+    return in_page(grid, token / page_size_, token % page_size_);
+  }
+
+  template <class Visit>
+  void walk(const Grid& grid, KeyRange tokens, const Visit& visit) const {
+    if (is_empty(tokens)) return;
+    const Index stride = grid.strides[kTokenAxis];
+    if (keys_ != nullptr) {
+      for (Index token = tokens.begin; token < tokens.end; ++token) visit(find(grid, token), Repeat{1, stride});
+    } else if (pages_ == nullptr) {
+      visit(grid.origin + tokens.begin * stride, Repeat{length(tokens), stride});
+    } else {
+      Index entry = tokens.begin / page_size_;
+      Index slot = tokens.begin % page_size_;
+      for (Index left = length(tokens); left > 0; ++entry, slot = 0) {
+        const Index count = least(left, page_size_ - slot);
+        visit(in_page(grid, entry, slot), Repeat{count, stride});
+        left -= count;
+      }
+    }
+  }
+
+  void list(const Grid& grid, KeyRange tokens, const std::byte** found) const {
+    walk(grid, tokens, [&](const std::byte* first, Repeat run) {
+      for (Index i = 0; i < run.count; ++i) found[i] = first + i * run.stride;
+      found += run.count;
+    });
+  }
+
   RowFormat format_{};
-  const std::byte* base_ = nullptr;
-  Index token_stride_ = 0;
-  Index head_stride_ = 0;
+  Scaling scaling_;
+  Grid rows_{};
+  Grid scales_{};
+  const std::int32_t* keys_ = nullptr;
   const std::int32_t* pages_ = nullptr;
   Index page_size_ = 0;
-  Index page_stride_ = 0;
+  Index page_count_ = 0;
 };
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

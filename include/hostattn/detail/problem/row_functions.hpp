@@ -8,10 +8,12 @@
 
 namespace hostattn::detail {
 
-// Reading and writing single rows, as f32. Arrays of floats have room for a whole number of 16 channels.
 struct RowFunctions {
+  // Reads a row as f32, without scales. `to` has room for a whole number of 16 channels.
   void (*read_row)(const RowFormat& format, const std::byte* row, Index channels, float* to);
-  void (*write_row)(const float* from, float factor, Index channels, const RowFormat& format, std::byte* row);
+
+  // Writes the tokens of `from` that begin at `first` to these tokens of `to`, with the scales of both.
+  void (*convert_rows)(const CacheRows& from, Index first, const CacheRows& to, KeyRange tokens, Index channels);
 };
 
 }  // namespace hostattn::detail

@@ -5,7 +5,9 @@
 #include <hostattn/detail/check/append.hpp>
 #include <hostattn/detail/platform/float_mode.hpp>
 #include <hostattn/detail/problem/addressing.hpp>
+#include <hostattn/detail/problem/append.hpp>
 #include <hostattn/detail/run/dispatch.hpp>
+#include <hostattn/detail/run/team.hpp>
 
 #include <cstdint>
 #include <cstring>
@@ -13,91 +15,95 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-// Copies a row of any length. Within one element type it keeps the very bits.
-class RowCopier {
- public:
-  RowCopier(const RowFormat& from, const RowFormat& to, Index channels) : from_(from), to_(to), channels_(channels) {}
-
-  void operator()(const std::byte* from, std::byte* to) const {
-    if (from_.dtype == to_.dtype) return copy_bits(from, to);
-    alignas(kCacheLine) float piece[kMaxHeadSize];
-    for (Index first = 0; first < channels_; first += kMaxHeadSize) {
-      const Index count = least(kMaxHeadSize, channels_ - first);
-      backend_.rows.read_row(from_, from + block_offset(from_, first), count, piece);
-      backend_.rows.write_row(piece, 1, count, to_, to + block_offset(to_, first));
+// Copies a row between two layouts of one element type, in the longest pieces that are contiguous in both.
+inline void copy_row(const RowFormat& from_format, const std::byte* from, const RowFormat& to_format, std::byte* to,
+                     Index channels) {
+  const DType dtype = from_format.dtype;
+  if (!has_dense_blocks(from_format) || !has_dense_blocks(to_format)) {
+    for (Index c = 0; c < channels; ++c) {
+      std::memcpy(to + channel_offset(to_format, c), from + channel_offset(from_format, c), as_size(size_of(dtype)));
     }
+    return;
   }
-
- private:
-  static Index block_offset(const RowFormat& format, Index channel) {
-    return channel / (format.dtype == DType::q8_0 ? q8_0::kChannels : kNzBlock) * format.block_stride;
+  const Index bytes = row_bytes(dtype, channels);
+  const Index block = is_block_type(dtype) ? size_of(dtype) : kNzBlock * size_of(dtype);
+  const Index piece = from_format.block_stride == block && to_format.block_stride == block ? bytes : block;
+  for (Index i = 0; i * piece < bytes; ++i) {
+    std::memcpy(to + i * to_format.block_stride, from + i * from_format.block_stride,
+                as_size(least(piece, bytes - i * piece)));
   }
+}
 
-  void copy_bits(const std::byte* from, std::byte* to) const {
-    const Index size = size_of(from_.dtype);
-    if (from_.dtype == DType::q8_0) {
-      for (Index c = 0; c < channels_; c += q8_0::kChannels) {
-        std::memcpy(to + block_offset(to_, c), from + block_offset(from_, c), sizeof(q8_0));
-      }
-      return;
-    }
-    Index run = has_dense_blocks(from_) && has_dense_blocks(to_) ? kNzBlock : 1;
-    if (run == kNzBlock && from_.block_stride == run * size && to_.block_stride == run * size) run = channels_;
-    for (Index c = 0; c < channels_; c += run) {
-      std::memcpy(to + channel_offset(to_, c), from + channel_offset(from_, c),
-                  as_size(least(run, channels_ - c) * size));
-    }
+// As RowFunctions::convert_rows, but it keeps the very bits.
+inline void copy_rows(const CacheRows& from, Index first, const CacheRows& to, KeyRange tokens, Index channels) {
+  for (Index i = 0; i < length(tokens); ++i) {
+    copy_row(from.format(), from.row(first + i), to.format(), to.writable_row(tokens.begin + i), channels);
   }
+}
 
-  const Backend& backend_ = best_backend();
-  RowFormat from_;
-  RowFormat to_;
-  Index channels_;
-};
+inline Index new_row_count(const Append& append) {
+  Index tokens = 0;
+  for (Index b = 0; b < append.busy_batch(); ++b) tokens += append.new_len(b);
+  return tokens * append.source.shape[kHeadAxis];
+}
 
-inline void perform_append(const Append& append) {
+// Writes a member's share of the new rows, which are counted by sequence, head and token.
+inline void perform_append(const Append& append, const TeamMember& member = {0, 1}) {
+  const KeyRange share = member.share_of(new_row_count(append));
+  if (is_empty(share)) return;
   const ScopedFloatMode mode(kExactMode);
-  const InputView& source = append.source;
+  const auto write_rows = append.keeps_bits() ? copy_rows : best_backend().rows.convert_rows;
+  const CacheLayout source = append.source_cache();
+  const Index heads = append.source.shape[kHeadAxis];
   Index source_start = 0;
   Index cache_start = 0;
-  for (Index b = 0; b < append.busy_batch(); ++b) {
+  for (Index b = 0; source_start * heads < share.end; ++b) {
     const KeyRange tokens = append.destination(b);
-    for (Index head = 0; head < source.shape[kHeadAxis] && !is_empty(tokens); ++head) {
-      const CacheRows cache(append.cache, b, cache_start, head);
-      const RowCopier copy(row_format(source), cache.format(), source.shape[kChannelAxis]);
-      for (Index token = tokens.begin; token < tokens.end; ++token) {
-        const std::byte* row = nullptr;
-        cache.locate({token, token + 1}, &row);
-        // The cache came in as a MutableCache.
-        copy(row_of_sequence(source, b, source_start, head, token - tokens.begin), const_cast<std::byte*>(row));
+    const Index count = length(tokens);
+    if (count != 0 && (source_start + count) * heads > share.begin) {
+      const CacheRows from(source, b, source_start, 0);
+      const CacheRows to(append.cache, b, cache_start, 0);
+      for (Index head = 0, row = source_start * heads; head < heads; ++head, row += count) {
+        const KeyRange own = intersect({0, count}, {share.begin - row, share.end - row});
+        if (is_empty(own)) continue;
+        write_rows(from.skip_heads(head), own.begin, to.skip_heads(head),
+                   {tokens.begin + own.begin, tokens.begin + own.end}, append.source.shape[kChannelAxis]);
       }
     }
-    source_start += length(tokens);
+    source_start += count;
     cache_start += tokens.end;
   }
 }
 
-inline Status append_one(const Append& append) {
+// The appends have passed their checks.
+inline Status perform_appends(std::initializer_list<const Append*> appends, const Executor& executor) {
+  Index elements = 0;
+  for (const Append* append : appends) elements += new_row_count(*append) * append->source.shape[kChannelAxis];
+  return run_on_team(executor, static_cast<double>(elements), [&](const TeamMember& member) {
+    for (const Append* append : appends) perform_append(*append, member);
+  });
+}
+
+inline Status append_one(const Append& append, const Executor& executor = {}) {
   HOSTATTN_TRY(process_features().status);
   HOSTATTN_TRY(check_append(append));
-  perform_append(append);
-  return {};
+  return perform_appends({&append}, executor);
 }
 
-inline Status append_both(const Append& keys, const Append& values) {
+inline Status append_both(const Append& keys, const Append& values, const Executor& executor = {}) {
   HOSTATTN_TRY(process_features().status);
   HOSTATTN_TRY(check_both_appends(keys, values));
-  perform_append(keys);
-  perform_append(values);
-  return {};
+  return perform_appends({&keys, &values}, executor);
 }
 
-inline Status convert(InputView from, InputView to) {
-  HOSTATTN_TRY(check_view("from", from, Role::cache, Depth::memory));
-  HOSTATTN_TRY(check_view("to", to, Role::cache, Depth::memory));
-  if (from.shape != to.shape) return invalid("to has shape ", to.shape, "; it must have that of from, ", from.shape);
-  from.packed = to.packed = false;  // where sequences begin makes no difference to a copy
-  return append_one({"from", "to", from, as_cache(to), {}, {}});
+inline Status convert(CacheLayout from, CacheLayout to, const Executor& executor) {
+  HOSTATTN_TRY(check_convertible("from", from));
+  HOSTATTN_TRY(check_convertible("to", to));
+  if (from.view.shape != to.view.shape) {
+    return invalid("to has shape ", to.view.shape, "; it must have that of from, ", from.view.shape);
+  }
+  from.view.packed = to.view.packed = false;  // where sequences begin makes no difference to a copy
+  return append_one({"from", "to", from.view, to, {}, {}, from.scales}, executor);
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

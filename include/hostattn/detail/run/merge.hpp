@@ -6,6 +6,7 @@
 #include <hostattn/detail/platform/float_mode.hpp>
 #include <hostattn/detail/problem/addressing.hpp>
 #include <hostattn/detail/run/dispatch.hpp>
+#include <hostattn/detail/run/team.hpp>
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
@@ -44,36 +45,41 @@ Status check_merge(Span<const Part> parts, const InputView& out, Span<float> lse
   return {};
 }
 
-// Reads the row in every part before it writes, so the output may be one of them.
+// This library gives a row that saw no key an LSE of -inf, and FlashAttention 2 gives it +inf.
+inline bool saw_no_key(float lse) { return !is_finite(lse) && !is_nan(lse); }
+
+// `row` counts as the LSE does. Every part's row is read before any is written, so the output may be one of them.
 template <class Part>
-void merge_row(Span<const Part> parts, const OutputView& out, Span<float> lse, Index batch, Index head, Index token) {
-  const Backend& backend = best_backend();
+void merge_row(const Backend& backend, Span<const Part> parts, const OutputView& out, Span<float> lse, Index row) {
   const Index channels = out.shape[kChannelAxis];
-  const std::size_t row = as_size(lse_index(out.shape, batch, head, token));
+  const Index token = row % out.shape[kTokenAxis];
+  const Index head = row / out.shape[kTokenAxis] % out.shape[kHeadAxis];
+  const Index batch = row / out.shape[kTokenAxis] / out.shape[kHeadAxis];
   alignas(kCacheLine) float merged[kMaxHeadSize];
   alignas(kCacheLine) float next[kMaxHeadSize];
   RowState state = backend.states.merge_states(nullptr, 0, channels, merged);
   for (const Part& part : parts) {
-    if (bits_of(part.lse[row]) == kMinusInfinityBits) continue;
+    const float part_lse = part.lse[as_size(row)];
+    if (saw_no_key(part_lse)) continue;
     backend.rows.read_row(row_format(part.out), row_at(part.out, batch, head, token), channels, next);
-    const RowState pair[] = {state, {next, part.lse[row], 1}};
+    const RowState pair[] = {state, {next, part_lse, 1}};
     state = backend.states.merge_states(pair, 2, channels, merged);
   }
   backend.states.write_state(state, channels, row_format(out), row_at(out, batch, head, token),
-                             lse.empty() ? nullptr : &lse[row]);
+                             lse.empty() ? nullptr : &lse[as_size(row)]);
 }
 
 template <class Part>
-Status merge_parts(Span<const Part> parts, const OutputView& out, Span<float> lse) {
+Status merge_parts(Span<const Part> parts, const OutputView& out, Span<float> lse, const Executor& executor = {}) {
   HOSTATTN_TRY(check_merge(parts, out, lse));
-  if (!has_elements(out.shape)) return {};
-  const ScopedFloatMode mode(kFlushMode);
-  for (Index batch = 0; batch < out.shape[kBatchAxis]; ++batch) {
-    for (Index head = 0; head < out.shape[kHeadAxis]; ++head) {
-      for (Index token = 0; token < out.shape[kTokenAxis]; ++token) merge_row(parts, out, lse, batch, head, token);
-    }
-  }
-  return {};
+  const Backend& backend = best_backend();
+  const Index rows = row_count(out.shape);
+  const double elements = static_cast<double>(rows * out.shape[kChannelAxis]) * static_cast<double>(parts.size());
+  return run_on_team(executor, elements, [&](const TeamMember& member) {
+    const ScopedFloatMode mode(kFlushMode);
+    const KeyRange share = member.share_of(rows);
+    for (Index row = share.begin; row < share.end; ++row) merge_row(backend, parts, out, lse, row);
+  });
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

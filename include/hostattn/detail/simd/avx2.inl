@@ -18,9 +18,6 @@ HOSTATTN_INLINE Ints as_ints(Vec x) { return _mm256_castps_si256(x); }
 HOSTATTN_INLINE Vec as_floats(Ints x) { return _mm256_castsi256_ps(x); }
 HOSTATTN_INLINE Vec to_float(Ints x) { return _mm256_cvtepi32_ps(x); }
 
-// The codes after the scale are converted too, and dropped: the conversion then reads memory directly.
-HOSTATTN_INLINE float scale_of(const q8_0& block) { return _mm_cvtss_f32(_mm_cvtph_ps(_mm_loadu_si64(&block))); }
-
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 HOSTATTN_INLINE Flags less(Vec a, Vec b) { return _mm256_cmp_ps(a, b, _CMP_LT_OQ); }
 HOSTATTN_INLINE Flags differ(Vec a, Vec b) { return _mm256_cmp_ps(a, b, _CMP_NEQ_UQ); }

@@ -18,10 +18,6 @@ HOSTATTN_INLINE Ints as_ints(Vec x) { return vreinterpretq_s32_f32(x); }
 HOSTATTN_INLINE Vec as_floats(Ints x) { return vreinterpretq_f32_s32(x); }
 HOSTATTN_INLINE Vec to_float(Ints x) { return vcvtq_f32_s32(x); }
 
-HOSTATTN_INLINE float scale_of(const q8_0& block) {
-  return vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(block.scale.bits))), 0);
-}
-
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 HOSTATTN_INLINE Flags less(Vec a, Vec b) { return vcltq_f32(a, b); }
 HOSTATTN_INLINE Flags differ(Vec a, Vec b) { return vmvnq_u32(vceqq_f32(a, b)); }

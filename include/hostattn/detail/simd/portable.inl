@@ -48,7 +48,6 @@ HOSTATTN_INLINE Vec splat(float x) { return x - Vec{}; }
 HOSTATTN_INLINE Ints as_ints(Vec x) { return same_bits<Ints>(x); }
 HOSTATTN_INLINE Vec as_floats(Ints x) { return same_bits<Vec>(x); }
 
-HOSTATTN_INLINE float scale_of(const q8_0& block) { return static_cast<float>(block.scale); }
 
 // a * b + c, fused or not.
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }

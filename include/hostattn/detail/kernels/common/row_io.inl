@@ -1,41 +1,5 @@
-// Reads and writes rows of any element type and layout, as f32. Nothing outside a row is ever touched.
-
-// The first `count` lanes from memory, and zeros in the rest.
-template <class T>
-HOSTATTN_INLINE Vec load_first(const T* from, Index count) {
-  if (count >= kLanes) return load(from);
-  T buffer[sizeof(Vec) / sizeof(T)] = {};  // NOLINT(bugprone-sizeof-expression): a vector is no pointer.
-  copy_first(buffer, from, count * Index{sizeof(T)});
-  return load(buffer);
-}
-
-// A row is a series of blocks, RowFormat::block_stride apart. A block is kParts vectors.
-template <class T>
-struct Block {
-  static constexpr Index kChannels = kNzBlock;
-  static constexpr Index kParts = kChannels / kLanes;
-
-  HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part, Index count = kLanes) {
-    return load_first(reinterpret_cast<const T*>(block) + part * kLanes, count);
-  }
-};
-
-template <>
-struct Block<q8_0> {
-  static constexpr Index kChannels = q8_0::kChannels;
-  static constexpr Index kParts = kChannels / kLanes;
-
-  HOSTATTN_INLINE static float scale(const std::byte* block) { return scale_of(*reinterpret_cast<const q8_0*>(block)); }
-
-  HOSTATTN_INLINE static Vec load_codes(const std::byte* block, Index part) {
-    return load(reinterpret_cast<const q8_0*>(block)->codes + part * kLanes);
-  }
-
-  // The product is exact. Rows are whole blocks, so there is never a short count.
-  HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part, Index /*count*/ = kLanes) {
-    return load_codes(block, part) * splat(scale(block));
-  }
-};
+// Reads and writes rows of any element type and layout, as f32. Nothing outside a row is ever touched, so the scales of
+// the one-byte types are left to scaled_rows.inl.
 
 // The floats between rows of a widened tile. An odd number of cache lines keeps a column from filling one cache set.
 HOSTATTN_INLINE constexpr Index tile_stride(Index channels) {
@@ -60,8 +24,9 @@ void gather_row(const RowFormat& format, const std::byte* row, Index channels, f
 }
 
 template <class T>
-void read_rows_of(const RowFormat& format, const std::byte* const* rows, Index count, Index channels, Matrix to) {
-  if constexpr (!std::is_same_v<T, q8_0>) {
+HOSTATTN_NOINLINE void read_rows_of(const RowFormat& format, const std::byte* const* rows, Index count, Index channels,
+                                    Matrix to) {
+  if constexpr (!is_block_type(dtype_of<T>)) {
     if (!has_dense_blocks(format)) {
       for (Index i = 0; i < count; ++i) gather_row<T>(format, rows[i], channels, to[i]);
       return;
@@ -74,13 +39,16 @@ void read_rows_of(const RowFormat& format, const std::byte* const* rows, Index c
     Index c = 0;
     Index offset = 0;
     for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
+      Vec parts[Block<T>::kParts];  // all are loaded first, or each store would force the scale to be read again
       HOSTATTN_UNROLL
-      for (Index part = 0; part < Block<T>::kParts; ++part) {
-        store(out + c + part * kLanes, Block<T>::load_part(row + offset, part));
-      }
+      for (Index part = 0; part < Block<T>::kParts; ++part) parts[part] = Block<T>::load_part(row + offset, part);
+      HOSTATTN_UNROLL
+      for (Index part = 0; part < Block<T>::kParts; ++part) store(out + c + part * kLanes, parts[part]);
     }
-    for (Index part = 0; c < channels; c += kLanes, ++part) {
-      store(out + c, Block<T>::load_part(row + offset, part, channels - c));
+    if constexpr (!is_block_type(dtype_of<T>)) {
+      for (Index part = 0; c < channels; c += kLanes, ++part) {
+        store(out + c, Block<T>::load_part(row + offset, part, channels - c));
+      }
     }
   }
 }
@@ -91,8 +59,17 @@ inline void read_rows(const RowFormat& format, const std::byte* const* rows, Ind
     case DType::f32: return read_rows_of<float>(format, rows, count, channels, to);
     case DType::f16: return read_rows_of<f16>(format, rows, count, channels, to);
     case DType::bf16: return read_rows_of<bf16>(format, rows, count, channels, to);
-    case DType::boolean: return read_rows_of<std::int8_t>(format, rows, count, channels, to);
     case DType::q8_0: return read_rows_of<q8_0>(format, rows, count, channels, to);
+    case DType::q4_0: return read_rows_of<q4_0>(format, rows, count, channels, to);
+    case DType::q4_1: return read_rows_of<q4_1>(format, rows, count, channels, to);
+    case DType::q5_0: return read_rows_of<q5_0>(format, rows, count, channels, to);
+    case DType::q5_1: return read_rows_of<q5_1>(format, rows, count, channels, to);
+    case DType::iq4_nl: return read_rows_of<iq4_nl>(format, rows, count, channels, to);
+    case DType::fp8_e4m3: return read_rows_of<fp8_e4m3>(format, rows, count, channels, to);
+    case DType::fp8_e5m2: return read_rows_of<fp8_e5m2>(format, rows, count, channels, to);
+    case DType::int8:
+    case DType::boolean: return read_rows_of<std::int8_t>(format, rows, count, channels, to);
+    case DType::int32: return;  // the checks admit it only for key indices
   }
 }
 
@@ -120,36 +97,24 @@ void write_row_of(const float* from, float factor, Index channels, const RowForm
   }
 }
 
-// As ggml's reference does it: the largest magnitude becomes 127, and halves round away from zero. A block that holds
-// NaN or infinity, or whose scale f16 cannot hold, gets a scale that is not finite.
-inline q8_0 quantise(const float* values) {
-  float largest = 0;
-  for (Index c = 0; c < q8_0::kChannels; ++c) {
-    const float size = float_of(bits_of(values[c]) & 0x7fffffffU);
-    if (bits_of(size) > bits_of(largest)) largest = size;  // as bits, NaN is largest of all
-  }
-  const float scale = largest / 127;
-  const float inverse = scale != 0 ? 1 / scale : 0;
-  q8_0 block{f16(scale), {}};
-  if (!is_finite(scale) || !is_finite(inverse)) return block;
-  for (Index c = 0; c < q8_0::kChannels; ++c) {
-    const auto code = static_cast<double>(values[c] * inverse);
-    block.codes[c] = static_cast<std::int8_t>(code + (code < 0 ? -0.5 : 0.5));
-  }
-  return block;
-}
-
-// Writes `factor * from`. For Q8_0 the factor must be 1.
+// Writes `factor * from`. For a quantised type the factor must be 1.
 inline void write_row(const float* from, float factor, Index channels, const RowFormat& format, std::byte* row) {
-  if (format.dtype == DType::f32) return write_row_of<float>(from, factor, channels, format, row);
-  if (format.dtype == DType::f16) return write_row_of<f16>(from, factor, channels, format, row);
-  if (format.dtype == DType::bf16) return write_row_of<bf16>(from, factor, channels, format, row);
-  for (Index block = 0; block < channels / q8_0::kChannels; ++block) {
-    const q8_0 quantised = quantise(from + block * q8_0::kChannels);
-    std::memcpy(row + block * format.block_stride, &quantised, sizeof quantised);
+  switch (format.dtype) {
+    case DType::f32: return write_row_of<float>(from, factor, channels, format, row);
+    case DType::f16: return write_row_of<f16>(from, factor, channels, format, row);
+    case DType::bf16: return write_row_of<bf16>(from, factor, channels, format, row);
+    case DType::q8_0: return quantise::write_blocks<q8_0>(from, channels, format, row);
+    case DType::q4_0: return quantise::write_blocks<q4_0>(from, channels, format, row);
+    case DType::q4_1: return quantise::write_blocks<q4_1>(from, channels, format, row);
+    case DType::q5_0: return quantise::write_blocks<q5_0>(from, channels, format, row);
+    case DType::q5_1: return quantise::write_blocks<q5_1>(from, channels, format, row);
+    case DType::iq4_nl: return quantise::write_blocks<iq4_nl>(from, channels, format, row);
+    case DType::int8: return quantise::write_bytes<std::int8_t>(from, channels, format, row);
+    case DType::fp8_e4m3: return quantise::write_bytes<fp8_e4m3>(from, channels, format, row);
+    case DType::fp8_e5m2: return quantise::write_bytes<fp8_e5m2>(from, channels, format, row);
+    case DType::boolean:
+    case DType::int32: return;  // the checks admit them only for inputs
   }
 }
 
 inline void clear(float* floats, Index count) { std::memset(floats, 0, as_size(count) * sizeof(float)); }
-
-inline constexpr RowFunctions kRowFunctions{read_row, write_row};

@@ -2,7 +2,6 @@
 // and pack_integer.inl.
 
 // clang-format off
-#include <hostattn/detail/kernels/prefill/caches_shim.inl>
 #include <hostattn/detail/kernels/prefill/layout.inl>
 #include <hostattn/detail/kernels/prefill/vector_gemm.inl>
 #include <hostattn/detail/kernels/prefill/row_prefetcher.inl>

@@ -35,8 +35,7 @@ class RowPrefetcher {
 
   // An address in each cache line of a row, if the row begins at the start of one.
   static Repeat lines_of(const RowFormat& format, Index channels) {
-    const bool is_block = format.dtype == DType::q8_0;
-    const Index blocks = divide_up(channels, is_block ? 32 : kNzBlock);
+    const Index blocks = divide_up(channels, channels_per_block(format));
     if (format.block_stride <= 0 || format.block_stride > kCacheLine) return {blocks, format.block_stride};
     return {divide_up(blocks * format.block_stride, kCacheLine), kCacheLine};
   }

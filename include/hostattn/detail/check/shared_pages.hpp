@@ -1,0 +1,125 @@
+// Refuses an append to pages that would lose a row: one that it writes twice, or one that another sequence of the call
+// still holds. Rows are compared, not pages, and a sequence may overwrite its own old rows, as a ring of pages does.
+#pragma once
+
+#include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/check/cache.hpp>
+#include <hostattn/detail/problem/append.hpp>
+
+#include <cstdint>
+#include <cstring>
+
+namespace hostattn::detail {
+inline namespace HOSTATTN_ABI_NAMESPACE {
+
+// Some of the page-table entries that an append writes through, hashed by page number. Its size is fixed so that
+// append_kv need not allocate; a longer append fills it several times.
+class WrittenPages {
+ public:
+  explicit WrittenPages(const Append& append) : append_(append) { clear(); }
+
+  [[nodiscard]] bool is_full() const { return count_ == kCapacity; }
+
+  void clear() {
+    count_ = 0;
+    std::memset(first_in_bucket_, 0, sizeof first_in_bucket_);
+  }
+
+  // Writes are added in order of sequence and entry.
+  void add(Index sequence, Index entry) {
+    const std::int32_t page = pages_of(append_.cache, sequence)[entry];
+    std::uint16_t& first = first_in_bucket_[bucket_of(page)];
+    writes_[++count_] = {page, static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(entry), first};
+    first = count_;
+  }
+
+  // Compares these writes with each other, with the earlier ones, and with the old rows of other sequences.
+  [[nodiscard]] Status check() const {
+    if (count_ == 0) return {};
+    const Write& last = writes_[count_];
+    const Index last_end = (Index{last.entry} + 1) * append_.cache.view.shape[kTokenAxis];
+    for (Index b = 0; b <= last.sequence; ++b) {
+      const KeyRange written = append_.destination(b);
+      HOSTATTN_TRY(check_against(b, b < last.sequence ? written : intersect(written, {0, last_end}), Rows::written));
+    }
+    for (Index b = 0; b < append_.busy_batch(); ++b) {
+      const bool all_its_own = writes_[1].sequence == b && last.sequence == b;
+      if (!all_its_own) HOSTATTN_TRY(check_against(b, {0, append_.destination(b).begin}, Rows::old));
+    }
+    return {};
+  }
+
+ private:
+  static constexpr std::uint16_t kCapacity = 1024;
+  static constexpr int kBucketBits = 13;  // Most look-ups should find an empty bucket.
+
+  enum class Rows { written, old };
+
+  struct Write {
+    std::int32_t page;
+    std::int32_t sequence;
+    std::int32_t entry;
+    std::uint16_t next_in_bucket;
+  };
+
+  // Fibonacci hashing.
+  static std::uint32_t bucket_of(std::int32_t page) {
+    return static_cast<std::uint32_t>(page) * 0x9e3779b9U >> (32 - kBucketBits);
+  }
+
+  // The rows of an entry's page that hold some of these tokens.
+  [[nodiscard]] KeyRange rows_in_page(Index entry, KeyRange tokens) const {
+    const KeyRange held = tokens_in_page(append_.cache, entry, tokens);
+    const Index first = entry * append_.cache.view.shape[kTokenAxis];
+    return {held.begin - first, held.end - first};
+  }
+
+  [[nodiscard]] Status check_against(Index sequence, KeyRange tokens, Rows rows) const {
+    const KeyRange entries = table_entries(append_.cache, tokens);
+    const std::int32_t* pages = pages_of(append_.cache, sequence);
+    for (Index entry = entries.begin; entry < entries.end; ++entry) {
+      for (std::uint16_t i = first_in_bucket_[bucket_of(pages[entry])]; i != 0; i = writes_[i].next_in_bucket) {
+        const Write& write = writes_[i];
+        if (write.page != pages[entry]) continue;
+        if (write.sequence == sequence && (rows == Rows::old || write.entry == entry)) continue;
+        const KeyRange both =
+            intersect(rows_in_page(entry, tokens), rows_in_page(write.entry, append_.destination(write.sequence)));
+        if (!is_empty(both)) return refuse(write, both.begin, sequence, entry, rows);
+      }
+    }
+    return {};
+  }
+
+  static Status refuse(const Write& write, Index row, Index sequence, Index entry, Rows rows) {
+    const bool twice = rows == Rows::written;
+    return invalid(
+        "page_table[", write.sequence, "][", write.entry, "] is ", write.page, ", whose row ", row,
+        twice ? " this append writes twice, also through" : " this append would overwrite, but it is live in",
+        " page_table[", sequence, "][", entry, "]; copy a shared page before appending to it",
+        twice ? "" : ", and set a freed entry to -1");
+  }
+
+  const Append& append_;
+  std::uint16_t count_ = 0;
+  std::uint16_t first_in_bucket_[1 << kBucketBits];  // These index `writes_`, whose element 0 stands for none.
+  Write writes_[kCapacity + 1];
+};
+
+// The page numbers of the new rows have passed their check. Those of old rows may be anything.
+HOSTATTN_NOINLINE inline Status check_shared_pages(const Append& append) {
+  if (append.cache.kind != CacheKind::paged) return {};
+  WrittenPages written(append);
+  for (Index b = 0; b < append.busy_batch(); ++b) {
+    const KeyRange entries = table_entries(append.cache, append.destination(b));
+    for (Index entry = entries.begin; entry < entries.end; ++entry) {
+      written.add(b, entry);
+      if (!written.is_full()) continue;
+      HOSTATTN_TRY(written.check());
+      written.clear();
+    }
+  }
+  return written.check();
+}
+
+}  // namespace HOSTATTN_ABI_NAMESPACE
+}  // namespace hostattn::detail
