@@ -18,7 +18,7 @@ function(hostattn_add_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-foreach(suite core doors adapters)
+foreach(suite core operator c adapters)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/CMakeLists.txt)
     add_subdirectory(${suite})
   endif()

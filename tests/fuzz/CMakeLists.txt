@@ -20,7 +20,7 @@ add_compile_definitions(HOSTATTN_NO_AMX) # The fuzzers never ask for the permiss
 
 # The oracles are not instrumented: the time and the coverage should go to the library.
 add_library(oracles STATIC ../support/buffer.cpp ../support/codecs.cpp ../support/reference.cpp ../support/tensor.cpp
-                           ../doors/c_case.cpp)
+                           ../c/c_case.cpp)
 target_link_libraries(oracles PRIVATE Eigen3::Eigen)
 
 add_library(kernels STATIC ${root}/include/hostattn/compiled/kernels.cpp)
@@ -28,7 +28,7 @@ target_compile_options(kernels PUBLIC -fsanitize=address,undefined,fuzzer-no-lin
                                       -fno-sanitize-coverage=trace-cmp)
 target_link_options(kernels PUBLIC -fsanitize=address,undefined,fuzzer)
 
-add_executable(fuzz_operator fuzz_operator.cpp ../doors/operator_case.cpp)
+add_executable(fuzz_operator fuzz_operator.cpp ../operator/operator_case.cpp)
 add_executable(fuzz_c_api fuzz_c_api.cpp ${root}/include/hostattn/compiled/c_api.cpp)
 target_link_libraries(fuzz_operator PRIVATE kernels oracles)
 target_link_libraries(fuzz_c_api PRIVATE kernels oracles)

@@ -1,5 +1,5 @@
 // Any call of the C interface's attention or append is refused with nothing written, or gives the right result.
-#include <doors/c_case.hpp>
+#include <c/c_case.hpp>
 #include <fuzz/draws.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // Any use of the operator is refused by a rule with nothing written, or agrees with the oracle.
-#include <doors/operator_case.hpp>
 #include <fuzz/draws.hpp>
+#include <operator/operator_case.hpp>
 #include <support/buffer.hpp>
 
 #include <cmath>
@@ -9,8 +9,8 @@
 namespace hostattn::test {
 namespace {
 
-Scenario draw_scenario(Draws& draw) {
-  Scenario s = draw.pick({bnsd_bypass, bnsd_encoder, bsnd_write, bsnd_bypass, bsnd_encoder})();
+OperatorScenario draw_scenario(Draws& draw) {
+  OperatorScenario s = draw.pick({bnsd_bypass, bnsd_encoder, bsnd_write, bsnd_bypass, bsnd_encoder})();
   SelfAttentionParam& param = s.param;
   const bool bnsd = param.inputLayout == InputLayout::TYPE_BNSD;
   const bool encoder = param.calcType == CalcType::PA_ENCODER;

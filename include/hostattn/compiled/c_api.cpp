@@ -65,7 +65,8 @@ Status open_for_callers_threads(const hostattn_job* job, BoundJob& bound) {
   return invalid("threads was ", bound.threads, " when the job was bound, but must be 1 to run it by task or by share");
 }
 
-Status merge_partials(const hostattn_partial* parts, std::size_t count, const hostattn_tensor& out, float* lse) {
+Status merge_partials(const hostattn_partial* parts, std::size_t count, const hostattn_tensor& out, float* lse,
+                      const Executor& executor) {
   if (count == 0 || count > kMaxExtent) return invalid("count is ", count, ", but must be from 1 to ", kMaxExtent);
   HOSTATTN_TRY(check_not_null("parts", parts));
 
@@ -79,19 +80,23 @@ Status merge_partials(const hostattn_partial* parts, std::size_t count, const ho
   for (std::size_t i = 0; i < count; ++i) {
     partials[i] = {view_of(parts[i].out), array_of(parts[i].lse, row_count(parts[i].out))};
   }
-  return merge({partials, count}, view_of(out), array_of(lse, row_count(out)));
+  return merge({partials, count}, view_of(out), array_of(lse, row_count(out)), executor);
 }
 
 Status append_tokens(const hostattn_append_args& args) {
   HOSTATTN_TRY(check_batch_and_pages(args));
+  HOSTATTN_TRY(check_threads(args.threads));
   const bool packed = args.packed_batch != 0;
   const std::int64_t batch = packed ? args.packed_batch : args.k.shape[kBatchAxis];
   const AppendLengths lengths{array_of(args.new_lens, batch), array_of(args.kv_lens, batch)};
-  const MutableCache k_cache = cache_of(view_of(args.k_cache), args, batch);
-  if (args.v.data == nullptr && args.v_cache.data == nullptr)
-    return append_kv(view_of(args.k, packed), k_cache, lengths);
-  const MutableCache v_cache = cache_of(view_of(args.v_cache), args, batch);
-  return append_kv(view_of(args.k, packed), view_of(args.v, packed), k_cache, v_cache, lengths);
+  const Executor executor = executor_of(args.threads);
+  const MutableCache k_cache = cache_of(view_of(args.k_cache), args.k_scale, args, batch);
+  if (args.v.data == nullptr && args.v_cache.data == nullptr) {
+    if (args.v_scale.data != nullptr) return invalid("v_scale is given, but v_cache is null");
+    return append_kv(view_of(args.k, packed), k_cache, lengths, executor);
+  }
+  const MutableCache v_cache = cache_of(view_of(args.v_cache), args.v_scale, args, batch);
+  return append_kv(view_of(args.k, packed), view_of(args.v, packed), k_cache, v_cache, lengths, executor);
 }
 
 }  // namespace
@@ -183,9 +188,15 @@ int hostattn_job_run_share(const hostattn_job* job, int32_t thread, int32_t coun
 }
 
 int hostattn_merge(const hostattn_partial* parts, size_t count, const hostattn_tensor* out, float* lse) {
+  return hostattn_merge_threaded(parts, count, out, lse, 1);
+}
+
+int hostattn_merge_threaded(const hostattn_partial* parts, size_t count, const hostattn_tensor* out, float* lse,
+                            int32_t threads) {
   return c::entry([=] {
     HOSTATTN_TRY(c::check_not_null("out", out));
-    return c::merge_partials(parts, count, *out, lse);
+    HOSTATTN_TRY(c::check_threads(threads));
+    return c::merge_partials(parts, count, *out, lse, c::executor_of(threads));
   });
 }
 
@@ -200,9 +211,16 @@ int hostattn_append_kv(const hostattn_append_args* args) {
 }
 
 int hostattn_convert(const hostattn_tensor* from, const hostattn_tensor* to) {
+  return hostattn_convert_scaled(from, nullptr, to, nullptr, 1);
+}
+
+int hostattn_convert_scaled(const hostattn_tensor* from, const hostattn_tensor* from_scale, const hostattn_tensor* to,
+                            const hostattn_tensor* to_scale, int32_t threads) {
   return c::entry([=] {
     HOSTATTN_TRY(c::check_not_null("from", from));
     HOSTATTN_TRY(c::check_not_null("to", to));
-    return ha::convert(c::view_of(*from), c::view_of(*to));
+    HOSTATTN_TRY(c::check_threads(threads));
+    return ha::convert(c::with_scale(c::view_of(*from), from_scale), c::with_scale(c::view_of(*to), to_scale),
+                       c::executor_of(threads));
   });
 }

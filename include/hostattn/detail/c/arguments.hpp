@@ -43,6 +43,10 @@ inline Executor executor_of(std::int32_t threads) {
   return {pool, threads == 0 ? usable_cores() : threads};
 }
 
+inline Status check_threads(std::int32_t threads) {
+  return threads == 0 ? Status{} : check_workers("threads", threads);
+}
+
 inline OutputView view_of(const hostattn_tensor& tensor, bool packed = false) {
   return {tensor.data,
           static_cast<DType>(tensor.dtype),
@@ -63,11 +67,16 @@ inline std::int64_t row_count(const hostattn_tensor& tensor) {
                           tensor.shape[kTokenAxis]);
 }
 
+inline MutableCache with_scale(const MutableCache& cache, const hostattn_tensor* scale) {
+  return scale != nullptr && scale->data != nullptr ? scaled(cache, view_of(*scale)) : cache;
+}
+
 // `Args` is hostattn_args or hostattn_append_args, here and below.
 template <class Args>
-MutableCache cache_of(const OutputView& view, const Args& args, std::int64_t batch) {
-  if (args.page_table == nullptr) return view;
-  return paged(view, {array_of(args.page_table, wrapping_product(batch, args.max_pages)), args.max_pages});
+MutableCache cache_of(const OutputView& view, const hostattn_tensor& scale, const Args& args, std::int64_t batch) {
+  if (args.page_table == nullptr) return with_scale(view, &scale);
+  const PageTable table{array_of(args.page_table, wrapping_product(batch, args.max_pages)), args.max_pages};
+  return with_scale(paged(view, table), &scale);
 }
 
 template <class Args>
@@ -79,6 +88,15 @@ Status check_batch_and_pages(const Args& args) {
     return invalid("max_pages is ", args.max_pages, ", but must be 0 when page_table is null");
   }
   return {};
+}
+
+inline Status check_mask_fields(const hostattn_args& args) {
+  const bool masked = args.mask.data != nullptr;
+  if (args.mask_scales != nullptr && (!masked || args.mask.dtype == HOSTATTN_BOOL)) {
+    return invalid("mask_scales is given, but needs an additive mask, and mask is ", masked ? "BOOL" : "null");
+  }
+  if (masked || (args.mask_repeats == 0 && args.mask_by_position == 0)) return {};
+  return invalid(args.mask_repeats != 0 ? "mask_repeats" : "mask_by_position", " is set, but mask is null");
 }
 
 // Refuses the fields that the translation would otherwise drop.
@@ -93,7 +111,18 @@ inline Status check_fields(const hostattn_args& args) {
   if (args.workspace == nullptr && args.workspace_size != 0) {
     return invalid("workspace_size is ", args.workspace_size, ", but must be 0 when workspace is null");
   }
-  return args.threads == 0 ? Status{} : check_workers("threads", args.threads);
+  HOSTATTN_TRY(check_mask_fields(args));
+  return check_threads(args.threads);
+}
+
+inline MaskTensor mask_tensor_of(const hostattn_args& args) {
+  MaskTensor tensor{};
+  tensor.view = view_of(args.mask);
+  tensor.repeats = args.mask_repeats != 0;
+  tensor.by_position = args.mask_by_position != 0;
+  tensor.has_scales = args.mask_scales != nullptr;
+  tensor.scales = array_of(args.mask_scales, args.q.shape[kHeadAxis]);
+  return tensor;
 }
 
 template <class Policy>
@@ -103,16 +132,14 @@ std::optional<Policy> only_if(bool used, const Policy& policy) {
 
 inline auto policies_of(const hostattn_args& args) {
   const std::int64_t heads = args.q.shape[kHeadAxis];
-  const bool masked = args.mask.data != nullptr;
-  const bool boolean = args.mask.dtype == HOSTATTN_BOOL;
   // The largest come first, because compose copies a policy once more for each one before it.
-  return mask::compose(only_if(masked && boolean, mask::Boolean{view_of(args.mask)}),
-                       only_if(masked && !boolean, mask::Additive{view_of(args.mask)}),
+  return mask::compose(only_if(args.mask.data != nullptr, mask_tensor_of(args)),
+                       only_if(args.key_indices.data != nullptr, mask::KeyIndices{view_of(args.key_indices)}),
                        only_if(args.alibi_slopes != nullptr, mask::Alibi{array_of(args.alibi_slopes, heads)}),
                        only_if(args.sinks != nullptr, mask::Sinks{array_of(args.sinks, heads)}),
                        only_if(args.chunk != 0, mask::Chunked{args.chunk}),
-                       mask::Window{args.window_left, args.window_right}, mask::Softcap{args.softcap},
-                       only_if(args.causal != 0, mask::Causal{}));
+                       mask::StreamingWindow{args.window_first, args.window_left, args.window_right},
+                       mask::Softcap{args.softcap}, only_if(args.causal != 0, mask::Causal{}));
 }
 
 using AnyCall = Call<decltype(policies_of(hostattn_args{}))>;
@@ -125,6 +152,7 @@ inline AnyCall call_of(const hostattn_args& args) {
   Options options;
   options.q_lens = array_of(args.q_lens, batch);
   options.kv_lens = array_of(args.kv_lens, batch);
+  options.kv_starts = array_of(args.kv_starts, batch);
   options.scale = args.scale;
   options.alignment = static_cast<Alignment>(args.alignment);
   options.lse = array_of(args.lse, row_count(args.q));
@@ -135,8 +163,8 @@ inline AnyCall call_of(const hostattn_args& args) {
   options.workspace = {args.workspace, args.workspace_size};
 
   return {view_of(args.q, packed),
-          cache_of(view_of(args.k, args.packed_kv != 0), args, batch),
-          cache_of(view_of(args.v, args.packed_kv != 0), args, batch),
+          cache_of(view_of(args.k, args.packed_kv != 0), args.k_scale, args, batch),
+          cache_of(view_of(args.v, args.packed_kv != 0), args.v_scale, args, batch),
           view_of(args.out, packed),
           policies_of(args),
           options};

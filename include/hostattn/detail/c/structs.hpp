@@ -33,18 +33,37 @@ template <>
 struct Sized<hostattn_args> {
   using Args = hostattn_args;
 
-  static constexpr std::size_t kEnds[] = {offsetof(Args, mask),         offsetof(Args, lse),
-                                          offsetof(Args, q_lens),       offsetof(Args, kv_lens),
-                                          offsetof(Args, page_table),   offsetof(Args, max_pages),
-                                          offsetof(Args, alibi_slopes), offsetof(Args, sinks),
-                                          offsetof(Args, scale),        offsetof(Args, softcap),
-                                          offsetof(Args, causal),       offsetof(Args, alignment),
-                                          offsetof(Args, window_left),  offsetof(Args, window_right),
-                                          offsetof(Args, threads),      offsetof(Args, reproducible),
-                                          offsetof(Args, chunk),        offsetof(Args, packed_batch),
-                                          offsetof(Args, packed_kv),    offsetof(Args, high_precision),
-                                          offsetof(Args, workspace),    offsetof(Args, workspace_size),
-                                          offsetof(Args, precision)};
+  static constexpr std::size_t kEnds[] = {offsetof(Args, mask),
+                                          offsetof(Args, lse),
+                                          offsetof(Args, q_lens),
+                                          offsetof(Args, kv_lens),
+                                          offsetof(Args, page_table),
+                                          offsetof(Args, max_pages),
+                                          offsetof(Args, alibi_slopes),
+                                          offsetof(Args, sinks),
+                                          offsetof(Args, scale),
+                                          offsetof(Args, softcap),
+                                          offsetof(Args, causal),
+                                          offsetof(Args, alignment),
+                                          offsetof(Args, window_left),
+                                          offsetof(Args, window_right),
+                                          offsetof(Args, threads),
+                                          offsetof(Args, reproducible),
+                                          offsetof(Args, chunk),
+                                          offsetof(Args, packed_batch),
+                                          offsetof(Args, packed_kv),
+                                          offsetof(Args, high_precision),
+                                          offsetof(Args, workspace),
+                                          offsetof(Args, workspace_size),
+                                          offsetof(Args, precision),
+                                          offsetof(Args, window_first),
+                                          offsetof(Args, kv_starts),
+                                          offsetof(Args, mask_scales),
+                                          offsetof(Args, k_scale),
+                                          offsetof(Args, v_scale),
+                                          offsetof(Args, key_indices),
+                                          offsetof(Args, mask_repeats),
+                                          offsetof(Args, mask_by_position)};
 
   static Args defaults() {
     Args args{};
@@ -61,10 +80,15 @@ struct Sized<hostattn_append_args> {
   using Args = hostattn_append_args;
 
   static constexpr std::size_t kEnds[] = {
-      offsetof(Args, v),          offsetof(Args, v_cache),   offsetof(Args, new_lens),    offsetof(Args, kv_lens),
-      offsetof(Args, page_table), offsetof(Args, max_pages), offsetof(Args, packed_batch)};
+      offsetof(Args, v),          offsetof(Args, v_cache),   offsetof(Args, new_lens),     offsetof(Args, kv_lens),
+      offsetof(Args, page_table), offsetof(Args, max_pages), offsetof(Args, packed_batch), offsetof(Args, k_scale),
+      offsetof(Args, v_scale),    offsetof(Args, threads)};
 
-  static Args defaults() { return {}; }
+  static Args defaults() {
+    Args args{};
+    args.threads = 1;
+    return args;
+  }
 };
 
 template <class Struct>

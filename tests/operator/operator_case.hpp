@@ -33,7 +33,7 @@ enum class Listing { none, full_rank, without_batch_axis };
 enum class MaskShape { shared, per_sequence, per_head, one_row };
 
 /// What to build a valid case from. A field that the mode has no use for is not read.
-struct Scenario {
+struct OperatorScenario {
   SelfAttentionParam param;
   TensorType type = TensorType::bf16;
   std::int64_t head_size = 32;
@@ -51,11 +51,11 @@ struct Scenario {
 };
 
 /// Six query heads over two, in each of the five modes.
-Scenario bnsd_bypass();
-Scenario bnsd_encoder();
-Scenario bsnd_write();
-Scenario bsnd_bypass();
-Scenario bsnd_encoder();
+OperatorScenario bnsd_bypass();
+OperatorScenario bnsd_encoder();
+OperatorScenario bsnd_write();
+OperatorScenario bsnd_bypass();
+OperatorScenario bsnd_encoder();
 
 struct Outcome {
   Status status;
@@ -68,7 +68,7 @@ struct Outcome {
 struct OperatorCase {
   using Runner = std::function<Status(const SelfAttention&, SelfAttentionInputs&, const hostattn::Tensor& output)>;
 
-  explicit OperatorCase(const Scenario& scenario);
+  explicit OperatorCase(const OperatorScenario& scenario);
 
   /// Puts NaN in every cache row that the call has no business reading.
   void poison_unused_cache_rows();

@@ -1,4 +1,4 @@
-#include <doors/c_case.hpp>
+#include <c/c_case.hpp>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // The operator's results in every mode, and its life cycle.
 #include <gtest/gtest.h>
-#include <doors/operator_checks.hpp>
 #include <hostattn/thread_pool.hpp>
+#include <operator/operator_checks.hpp>
 #include <support/buffer.hpp>
 
 #include <algorithm>
@@ -12,12 +12,12 @@ namespace {
 
 using Inputs = SelfAttentionInputs;
 
-std::vector<Scenario> every_mode() {
+std::vector<OperatorScenario> every_mode() {
   return {bnsd_bypass(), bnsd_encoder(), bsnd_write(), bsnd_bypass(), bsnd_encoder()};
 }
 
 TEST(Operator, ReadsEveryKindOfCache) {
-  for (Scenario s : {bnsd_bypass(), bsnd_bypass()}) {
+  for (OperatorScenario s : {bnsd_bypass(), bsnd_bypass()}) {
     for (const TensorType type : {TensorType::f16, TensorType::bf16}) {
       for (const Format format : {Format::ND, Format::NZ}) {
         for (const Listing listing : {Listing::none, Listing::full_rank, Listing::without_batch_axis}) {
@@ -32,7 +32,7 @@ TEST(Operator, ReadsEveryKindOfCache) {
 }
 
 TEST(Operator, KeysAndValuesMayBeStoredDifferently) {
-  Scenario s = bnsd_bypass();
+  OperatorScenario s = bnsd_bypass();
   s.layer = 0;
   OperatorCase c(s);
   s.listing = Listing::full_rank;
@@ -43,7 +43,7 @@ TEST(Operator, KeysAndValuesMayBeStoredDifferently) {
 }
 
 TEST(Operator, WritesNewTokensIntoOneLayer) {
-  Scenario s = bsnd_write();
+  OperatorScenario s = bsnd_write();
   for (const Tokens tokens : {Tokens::padded, Tokens::packed, Tokens::packed_flat}) {
     for (const Format format : {Format::ND, Format::NZ}) {
       for (s.layer = 0; s.layer < s.layers; ++s.layer) {
@@ -57,7 +57,7 @@ TEST(Operator, WritesNewTokensIntoOneLayer) {
 }
 
 TEST(Operator, BsndTakesEveryQueryShapeWithoutWriting) {
-  for (Scenario s : {bsnd_bypass(), bsnd_encoder()}) {
+  for (OperatorScenario s : {bsnd_bypass(), bsnd_encoder()}) {
     for (const Tokens tokens : {Tokens::padded, Tokens::packed, Tokens::packed_flat}) {
       s.tokens = tokens;
       s.param.kvcacheCfg = KvCacheCfg::K_BYPASS_V_BYPASS;
@@ -67,7 +67,7 @@ TEST(Operator, BsndTakesEveryQueryShapeWithoutWriting) {
 }
 
 TEST(Operator, BnsdEncoderTakesOneOrTwoRowsOfLengths) {
-  Scenario s = bnsd_encoder();
+  OperatorScenario s = bnsd_encoder();
   s.kv_lens = {2, 9, 130};
   for (const bool two_rows : {false, true}) {
     s.two_length_rows = two_rows;
@@ -76,7 +76,7 @@ TEST(Operator, BnsdEncoderTakesOneOrTwoRowsOfLengths) {
 }
 
 TEST(Operator, TakesUnsignedLengthsAndUngroupedHeads) {
-  for (Scenario s : every_mode()) {
+  for (OperatorScenario s : every_mode()) {
     s.length_type = TensorType::uint32;
     s.param.kvHeadNum = 0;
     s.head_size = 24;
@@ -85,7 +85,7 @@ TEST(Operator, TakesUnsignedLengthsAndUngroupedHeads) {
 }
 
 TEST(Operator, TakesEmptyBatchesAndSequences) {
-  for (Scenario s : every_mode()) {
+  for (OperatorScenario s : every_mode()) {
     for (const std::size_t batch : {0U, 2U}) {
       for (const Listing listing : {Listing::none, Listing::full_rank}) {
         s.q_lens = s.kv_lens = std::vector<std::int32_t>(batch);
@@ -98,7 +98,7 @@ TEST(Operator, TakesEmptyBatchesAndSequences) {
 }
 
 TEST(Operator, AnEmptyListOfKeysAgreesWithGroupedValues) {
-  Scenario s = bnsd_bypass();
+  OperatorScenario s = bnsd_bypass();
   s.q_lens = s.kv_lens = {};
   OperatorCase c(s);
   c.cache_k.clear();
@@ -107,7 +107,7 @@ TEST(Operator, AnEmptyListOfKeysAgreesWithGroupedValues) {
 }
 
 TEST(Operator, RunsEachPhaseInEachPrecision) {
-  for (Scenario s : {bnsd_bypass(), bsnd_write()}) {
+  for (OperatorScenario s : {bnsd_bypass(), bsnd_write()}) {
     for (const KernelType kernel : {KernelType::KERNELTYPE_DEFAULT, KernelType::KERNELTYPE_HIGH_PRECISION}) {
       s.param.kernelType = kernel;
       s.param.calcType = CalcType::ENCODER;
@@ -123,7 +123,7 @@ TEST(Operator, RunsEachPhaseInEachPrecision) {
 
 // It can tell the two apart only on a back end with bf16 instructions.
 TEST(Operator, KernelTypeSelectsTheCoresPrecision) {
-  Scenario s = bsnd_encoder();
+  OperatorScenario s = bsnd_encoder();
   s.q_lens = {99};
   for (const bool high : {false, true}) {
     s.param.kernelType = high ? KernelType::KERNELTYPE_HIGH_PRECISION : KernelType::KERNELTYPE_DEFAULT;
@@ -143,13 +143,13 @@ TEST(Operator, KernelTypeSelectsTheCoresPrecision) {
 }
 
 TEST(OperatorMask, IsTriuMaskHidesLaterKeysWhateverTheMaskHolds) {
-  Scenario s = bnsd_bypass();
+  OperatorScenario s = bnsd_bypass();
   s.param.isTriuMask = 1;
   EXPECT_TRUE(is_right(s));
 }
 
 TEST(OperatorMask, TakesEveryShapeInBothFormats) {
-  for (Scenario s : {bnsd_bypass(), bsnd_write(), bsnd_encoder()}) {
+  for (OperatorScenario s : {bnsd_bypass(), bsnd_write(), bsnd_encoder()}) {
     for (const MaskType type : {MaskType::MASK_TYPE_NORM, MaskType::MASK_TYPE_ALIBI}) {
       for (const MaskShape shape :
            {MaskShape::shared, MaskShape::per_sequence, MaskShape::per_head, MaskShape::one_row}) {
@@ -175,7 +175,7 @@ TEST(OperatorMask, LeadingExtentsOfOneBroadcast) {
 }
 
 TEST(OperatorMask, CompressedIsCausalAndIsNotRead) {
-  Scenario s = bnsd_bypass();
+  OperatorScenario s = bnsd_bypass();
   s.param.maskType = MaskType::MASK_TYPE_NORM_COMPRESS;
   EXPECT_TRUE(is_right(s));
   OperatorCase c(s);
@@ -186,7 +186,7 @@ TEST(OperatorMask, CompressedIsCausalAndIsNotRead) {
 }
 
 TEST(OperatorMask, EveryWayOfWritingATriangleAgrees) {
-  Scenario s = bnsd_bypass();
+  OperatorScenario s = bnsd_bypass();
   s.type = TensorType::f16;
   s.q_lens = {130};
   s.kv_lens = {200};
@@ -242,7 +242,7 @@ OperatorCase::Runner step_by_step(Executor executor, std::size_t shortfall = 0, 
 
 TEST(OperatorLifeCycle, ExecutesInTheReportedWorkspace) {
   ThreadPool pool(3);
-  for (Scenario s : every_mode()) {
+  for (OperatorScenario s : every_mode()) {
     s.q_lens = {90, 1, 40};
     s.kv_lens = {120, 1200, 40};
     s.listing = Listing::full_rank;
@@ -279,7 +279,7 @@ TEST(OperatorLifeCycle, SetupWritesNothing) {
 }
 
 TEST(OperatorLifeCycle, ABadWorkspaceLeavesTheCacheAlone) {
-  for (const Scenario& s : {bsnd_write(), bnsd_bypass()}) {
+  for (const OperatorScenario& s : {bsnd_write(), bnsd_bypass()}) {
     const OperatorCase c(s);
     EXPECT_TRUE(is_refused(c, {"workspace has"}, step_by_step({}, 1)));
     EXPECT_TRUE(is_refused(c, {"workspace", "misaligned"}, step_by_step({}, 0, 8)));
@@ -294,7 +294,7 @@ TEST(OperatorLifeCycle, ABadWorkspaceLeavesTheCacheAlone) {
 }
 
 TEST(OperatorLifeCycle, AFailingExecutorNeverLeavesACallHalfDone) {
-  Scenario s = bsnd_write();
+  OperatorScenario s = bsnd_write();
   s.q_lens = s.kv_lens = {200, 200};
   int runs_left = 0;
   const ParallelFor flaky(2, [&](int count, Work work) {

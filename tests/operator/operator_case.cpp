@@ -1,4 +1,4 @@
-#include <doors/operator_case.hpp>
+#include <operator/operator_case.hpp>
 #include <support/reference.hpp>
 
 #include <algorithm>
@@ -46,12 +46,12 @@ struct Traits {
 
 // Makes the arrays of a scenario.
 struct Builder : Traits {
-  const Scenario& s;
+  const OperatorScenario& s;
   Index batch = static_cast<Index>(s.q_lens.size());
   bool two_rows = bnsd && encoder && s.two_length_rows;
   const std::vector<std::int32_t>& kv_lens = encoder && !two_rows ? s.q_lens : s.kv_lens;
 
-  explicit Builder(const Scenario& scenario) : Traits(scenario.param), s(scenario) {}
+  explicit Builder(const OperatorScenario& scenario) : Traits(scenario.param), s(scenario) {}
 
   [[nodiscard]] Array tokens(Index count, std::uint32_t seed) const {
     const Index padded = longest(s.q_lens) + 1;
@@ -243,8 +243,8 @@ CacheTensors tensors_of(std::vector<Array>& arrays, bool is_list) {
   return list;
 }
 
-Scenario scenario_of(InputLayout layout, CalcType calc, KvCacheCfg config, MaskType mask) {
-  Scenario scenario;
+OperatorScenario scenario_of(InputLayout layout, CalcType calc, KvCacheCfg config, MaskType mask) {
+  OperatorScenario scenario;
   scenario.param = {6, 2, 0.5F, 0.25F, layout, calc, config, mask};
   return scenario;
 }
@@ -292,20 +292,20 @@ hostattn::Tensor Array::tensor() {
   return dims.empty() ? hostattn::Tensor() : hostattn::Tensor(bytes.data(), type, Shape(dims), format);
 }
 
-Scenario bnsd_bypass() {
+OperatorScenario bnsd_bypass() {
   return scenario_of(InputLayout::TYPE_BNSD, CalcType::UNDEFINED, KvCacheCfg::K_BYPASS_V_BYPASS,
                      MaskType::MASK_TYPE_NORM);
 }
-Scenario bnsd_encoder() { return scenario_of(InputLayout::TYPE_BNSD, CalcType::PA_ENCODER, {}, {}); }
-Scenario bsnd_write() {
+OperatorScenario bnsd_encoder() { return scenario_of(InputLayout::TYPE_BNSD, CalcType::PA_ENCODER, {}, {}); }
+OperatorScenario bsnd_write() {
   return scenario_of(InputLayout::TYPE_BSND, CalcType::UNDEFINED, KvCacheCfg::K_CACHE_V_CACHE, {});
 }
-Scenario bsnd_bypass() {
+OperatorScenario bsnd_bypass() {
   return scenario_of(InputLayout::TYPE_BSND, CalcType::UNDEFINED, KvCacheCfg::K_BYPASS_V_BYPASS, {});
 }
-Scenario bsnd_encoder() { return scenario_of(InputLayout::TYPE_BSND, CalcType::PA_ENCODER, {}, {}); }
+OperatorScenario bsnd_encoder() { return scenario_of(InputLayout::TYPE_BSND, CalcType::PA_ENCODER, {}, {}); }
 
-OperatorCase::OperatorCase(const Scenario& scenario) : param(scenario.param) {
+OperatorCase::OperatorCase(const OperatorScenario& scenario) : param(scenario.param) {
   const Builder build(scenario);
   query = build.tokens(build.heads, 1);
   output = query;

@@ -1,6 +1,6 @@
 // The C interface: that each field reaches the library, and what it does with careless callers.
 #include <gtest/gtest.h>
-#include <doors/c_case.hpp>
+#include <c/c_case.hpp>
 
 #include <cmath>
 #include <cstddef>
@@ -146,8 +146,8 @@ TEST(CFields, BadOrOrphanedValuesAreRefused) {
 
   CCase c = plain();
   hostattn_args args = c.args();
-  args.k.dtype = 5;
-  EXPECT_TRUE(is_refused(hostattn_attention(&args), "k has the unknown dtype 5"));
+  args.k.dtype = 99;
+  EXPECT_TRUE(is_refused(hostattn_attention(&args), "k has the unknown dtype 99"));
   args = c.args();
   args.q.shape[kChannelAxis] = args.k.shape[kChannelAxis] = 2048;
   EXPECT_TRUE(is_refused(hostattn_supports(&args), "2048", HOSTATTN_UNSUPPORTED));
@@ -287,7 +287,7 @@ TEST(CAppend, WritesPackedTokensIntoPages) {
   const std::int32_t kv_lens[] = {6, 2};
   const std::int32_t table[] = {3, 1, 0, -1};
   hostattn_append_args args{
-      sizeof args, c_tensor(k), c_tensor(k_cache), c_tensor(v), {}, new_lens, kv_lens, table, 2, 2};
+      sizeof args, c_tensor(k), c_tensor(k_cache), c_tensor(v), {}, new_lens, kv_lens, table, 2, 2, {}, {}, 1};
   EXPECT_TRUE(is_refused(hostattn_append_kv(&args), "v_cache"));
   EXPECT_TRUE(k_cache.buffer().untouched());
 

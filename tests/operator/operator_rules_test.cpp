@@ -1,6 +1,6 @@
 // Each of the operator's rules, on both sides of its edge.
 #include <gtest/gtest.h>
-#include <doors/operator_checks.hpp>
+#include <operator/operator_checks.hpp>
 
 #include <cmath>
 #include <limits>
@@ -18,27 +18,27 @@ struct Exactly {
 
 // A scenario's case, with one parameter changed afterwards.
 template <class T>
-Case with(const Scenario& scenario, T SelfAttentionParam::*field, typename Exactly<T>::Type value) {
+Case with(const OperatorScenario& scenario, T SelfAttentionParam::*field, typename Exactly<T>::Type value) {
   Case c(scenario);
   c.param.*field = value;
   return c;
 }
 
-Case with(const Scenario& scenario, Array Case::*member, Array array) {
+Case with(const OperatorScenario& scenario, Array Case::*member, Array array) {
   Case c(scenario);
   array.allocate(1);
   c.*member = array;
   return c;
 }
 
-Case with_cache_v(const Scenario& scenario, Array array) {
+Case with_cache_v(const OperatorScenario& scenario, Array array) {
   Case c(scenario);
   array.allocate(1);
   c.cache_v.back() = array;
   return c;
 }
 
-Case with_length(const Scenario& scenario, Array Case::*member, std::int64_t index, double value) {
+Case with_length(const OperatorScenario& scenario, Array Case::*member, std::int64_t index, double value) {
   Case c(scenario);
   (c.*member).set(index, value);
   return c;
@@ -47,12 +47,12 @@ Case with_length(const Scenario& scenario, Array Case::*member, std::int64_t ind
 Array brain(Dimensions dims, Format format = Format::ND) { return {std::move(dims), TensorType::bf16, format, {}}; }
 Array integers(Dimensions dims) { return {std::move(dims), TensorType::int32, Format::ND, {}}; }
 
-Scenario nz_cache(Scenario scenario) {
+OperatorScenario nz_cache(OperatorScenario scenario) {
   scenario.cache_format = Format::NZ;
   return scenario;
 }
 
-Scenario listed(Scenario scenario) {
+OperatorScenario listed(OperatorScenario scenario) {
   scenario.listing = Listing::full_rank;
   return scenario;
 }
@@ -81,7 +81,7 @@ TEST(Rule3, BnsdEncoderTakesNoMask) {
 }
 
 TEST(Rule4, OnlyBnsdEncoderTakesTwoRowsOfLengths) {
-  for (const Scenario& s : {bnsd_bypass(), bsnd_write(), bsnd_encoder()}) {
+  for (const OperatorScenario& s : {bnsd_bypass(), bsnd_write(), bsnd_encoder()}) {
     EXPECT_TRUE(is_refused(with(s, &Case::seq_len, integers({2, 3})), {"rule 4:", "seqLen has shape [2, 3]"}));
   }
   EXPECT_TRUE(is_right(bnsd_encoder()));
@@ -98,7 +98,7 @@ TEST(Rule5, TheInferenceSeriesHasNoBnsdEncoder) {
 }
 
 TEST(Rule6, HeadSizesAreEqualAndAtMost256) {
-  for (Scenario s : {bnsd_bypass(), bnsd_encoder(), bsnd_write()}) {
+  for (OperatorScenario s : {bnsd_bypass(), bnsd_encoder(), bsnd_write()}) {
     s.head_size = 256;
     EXPECT_TRUE(is_right(s));
     s.head_size = 257;
@@ -120,7 +120,7 @@ TEST(Rule7, BnsdEncoderHasNoHighPrecision) {
 }
 
 TEST(Rule8, TypesAndFormats) {
-  Scenario s = bnsd_encoder();
+  OperatorScenario s = bnsd_encoder();
   s.type = TensorType::f16;
   EXPECT_TRUE(is_refused(Case(s), {"rule 8:", "query is f16", "bf16"}));
   s = bsnd_encoder();
@@ -142,7 +142,7 @@ TEST(Rule8, TypesAndFormats) {
 }
 
 TEST(Rule9, EachPlatformHasItsCacheFormat) {
-  for (const Scenario& s : {bnsd_bypass(), listed(bnsd_bypass()), bsnd_write()}) {
+  for (const OperatorScenario& s : {bnsd_bypass(), listed(bnsd_bypass()), bsnd_write()}) {
     for (Case c : {with(s, &P::platform, Platform::ATLAS_A2), with(s, &P::platform, Platform::ATLAS_A3),
                    with(nz_cache(s), &P::platform, Platform::ATLAS_INFERENCE)}) {
       EXPECT_TRUE(is_right(c));
@@ -155,7 +155,7 @@ TEST(Rule9, EachPlatformHasItsCacheFormat) {
 }
 
 TEST(Rule10, AListHasOneLayerForEachSequence) {
-  const Scenario s = listed(bnsd_bypass());
+  const OperatorScenario s = listed(bnsd_bypass());
   Case c(s);
   EXPECT_TRUE(is_right(c));
   c.cache_k.pop_back();
@@ -164,7 +164,7 @@ TEST(Rule10, AListHasOneLayerForEachSequence) {
 }
 
 TEST(Rule11, LengthsFitTheirTensors) {
-  for (Scenario s : {bnsd_bypass(), bsnd_write()}) {
+  for (OperatorScenario s : {bnsd_bypass(), bsnd_write()}) {
     Case full = with_length(s, &Case::seq_len, 0, 20);
     full.token_offset.set(0, s.param.maskType == MaskType::MASK_TYPE_NORM ? 37 : 39);
     EXPECT_TRUE(is_right(full));
@@ -184,7 +184,7 @@ TEST(Rule11, LengthsFitTheirTensors) {
 }
 
 TEST(Rule11, TheLayerExists) {
-  for (const Scenario& s : {bnsd_bypass(), bsnd_write(), listed(bsnd_bypass()), bsnd_encoder()}) {
+  for (const OperatorScenario& s : {bnsd_bypass(), bsnd_write(), listed(bsnd_bypass()), bsnd_encoder()}) {
     Case c(s);
     c.layer = -1;
     EXPECT_TRUE(is_refused(c, {"rule 11:", "layerId is -1"}));
@@ -194,7 +194,7 @@ TEST(Rule11, TheLayerExists) {
 }
 
 TEST(Rule12, ParametersHoldListedValues) {
-  const Scenario s = bsnd_bypass();
+  const OperatorScenario s = bsnd_bypass();
   EXPECT_TRUE(is_refused(with(s, &P::inputLayout, InputLayout{2}), {"rule 12:", "inputLayout is 2"}));
   EXPECT_TRUE(is_refused(with(s, &P::calcType, CalcType{4}), {"rule 12:", "calcType is 4"}));
   EXPECT_TRUE(is_refused(with(s, &P::kvcacheCfg, KvCacheCfg{-1}), {"rule 12:", "kvcacheCfg is -1"}));
@@ -214,7 +214,7 @@ TEST(Rule12, ParametersHoldListedValues) {
 }
 
 TEST(Rule12, NeededTensorsArePresentAndOthersAbsent) {
-  Scenario s = bsnd_write();
+  OperatorScenario s = bsnd_write();
   s.param.maskType = MaskType::MASK_TYPE_ALIBI;
   for (Array Case::*member :
        {&Case::query, &Case::key, &Case::value, &Case::mask, &Case::seq_len, &Case::token_offset, &Case::output}) {
@@ -236,7 +236,7 @@ TEST(Rule12, NeededTensorsArePresentAndOthersAbsent) {
 }
 
 TEST(Rule12, ShapesAgree) {
-  const Scenario s = bnsd_bypass();
+  const OperatorScenario s = bnsd_bypass();
   EXPECT_TRUE(is_refused(with(s, &P::headNum, 4), {"rule 12:", "query has 6 heads", "headNum"}));
   EXPECT_TRUE(is_refused(with(s, &P::kvHeadNum, 3), {"rule 12:", "cacheK has 2 heads", "kvHeadNum"}));
   EXPECT_TRUE(is_refused(with(s, &Case::query, brain({3, 20, 192})), {"rule 12:", "query has shape [3, 20, 192]"}));
@@ -252,7 +252,7 @@ TEST(Rule12, ShapesAgree) {
       is_refused(with_cache_v(s, brain({3, 6, 2, 39, 16}, Format::NZ)), {"rule 12:", "a capacity that 16 divides"}));
   EXPECT_TRUE(is_refused(with_cache_v(listed(s), brain({1, 2, 2, 21, 32})), {"rule 12:", "cacheV[2] has 2 sequences"}));
 
-  Scenario packed = bsnd_write();
+  OperatorScenario packed = bsnd_write();
   packed.tokens = Tokens::packed;
   EXPECT_TRUE(is_refused(with_length(packed, &Case::seq_len, 0, 4), {"rule 12:", "seqLen sums to 23", "24"}));
   EXPECT_TRUE(is_refused(with(packed, &Case::key, brain({1, 24, 2, 32})), {"rule 12:", "key has shape", "packed"}));
@@ -260,7 +260,7 @@ TEST(Rule12, ShapesAgree) {
 }
 
 TEST(Rule12, TheMaskCoversTheCall) {
-  const Scenario s = bnsd_bypass();
+  const OperatorScenario s = bnsd_bypass();
   EXPECT_TRUE(is_refused(with(s, &Case::mask, brain({18, 37})), {"rule 12:", "mask has 18 rows", "19"}));
   EXPECT_TRUE(is_refused(with(s, &Case::mask, brain({19, 36})), {"rule 12:", "mask has 36 keys", "37"}));
   EXPECT_TRUE(is_refused(with(s, &Case::mask, brain({2, 19, 37})), {"rule 12:", "mask has 2 sequences"}));
@@ -311,7 +311,7 @@ TEST(Rule12, ShapesDoNotOverflow) {
 }
 
 TEST(Rules, TheFirstBrokenOneIsReported) {
-  Scenario s = listed(nz_cache(bnsd_bypass()));
+  OperatorScenario s = listed(nz_cache(bnsd_bypass()));
   s.head_size = 272;
   s.type = TensorType::f32;
   s.param.platform = Platform::ATLAS_A2;

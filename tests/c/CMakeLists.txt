@@ -1,5 +1,4 @@
-# The two doors that translate to the core: the SelfAttention operator and the C interface.
-hostattn_add_test(operator_test SOURCES operator_test.cpp operator_rules_test.cpp operator_case.cpp)
+# The C interface.
 hostattn_add_test(c_api_test SOURCES c_api_test.cpp c_case.cpp LIBRARIES hostattn::c)
 
 enable_language(C)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <doors/operator_case.hpp>
+#include <operator/operator_case.hpp>
 #include <support/reference.hpp>
 
 #include <initializer_list>
@@ -19,7 +19,7 @@ inline testing::AssertionResult is_right(OperatorCase& c, const OperatorCase::Ru
   return testing::AssertionFailure() << "the relative error is " << outcome.relative_error;
 }
 
-inline testing::AssertionResult is_right(const Scenario& scenario, const OperatorCase::Runner& runner = {}) {
+inline testing::AssertionResult is_right(const OperatorScenario& scenario, const OperatorCase::Runner& runner = {}) {
   OperatorCase c(scenario);
   c.poison_unused_cache_rows();
   return is_right(c, runner);
