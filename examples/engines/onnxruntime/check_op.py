@@ -1,89 +1,78 @@
-"""Loads the custom-op library into a session, and compares it with ONNX Runtime's own Attention operator."""
+"""Loads the custom-op library into sessions of one node.
+
+Attention is compared with ONNX's reference evaluator in float64, and MultiHeadAttention with ONNX Runtime's own.
+"""
 
 import argparse
+import functools
 import sys
-import timeit
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
-from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
-Feeds = dict[str, NDArray[Any]]
+from cases import REFUSED, SERVED, TIMED, Node
+from sessions import THREADS, difference, median_milliseconds, session
 
-THREADS = 2
 # On the relative L2 difference: hostattn's own bound, plus 2e-6 for the stock operator's rounding.
 BOUNDS = {"float32": 4e-6, "float16": 6.02e-4}
-# No case has both softcap and a mask: the stock operator caps after masking, which gives hidden keys weight.
-# name: batch, heads, KV heads, queries, keys, head size, whether there is a padding mask, attributes
-CASES: dict[str, tuple[int, int, int, int, int, int, bool, dict[str, Any]]] = {
-    "padded encoder": (4, 12, 12, 256, 256, 64, True, {}),
-    "causal prefill": (1, 32, 8, 512, 512, 128, False, {"is_causal": 1}),
-    "decode": (1, 32, 8, 1, 4099, 128, False, {}),
-    "softcap, scale": (2, 6, 2, 77, 301, 80, False, {"softcap": 2.0, "scale": 0.1}),
-    "causal, uneven": (2, 6, 2, 77, 301, 80, False, {"is_causal": 1}),
-}
+PRECISION_BOUNDS = {"f32": 4e-6, "f16": 6e-4, "bf16": 5e-3, "int8": 2e-2}
 
 
-def session(feeds: Feeds, attributes: dict[str, Any], library: str | None, threads: int = THREADS) -> Any:
-    """A model of one Attention node: ours if there is a library, and otherwise ONNX's."""
-    types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in feeds.items()}
-    graph = helper.make_graph(
-        [helper.make_node("Attention", list(feeds), ["Y"], domain="hostattn" if library else "", **attributes)],
-        "attention",
-        [helper.make_tensor_value_info(name, types[name], array.shape) for name, array in feeds.items()],
-        [helper.make_tensor_value_info("Y", types["Q"], None)],
-    )
-    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("hostattn", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=11)
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # Errors still arrive, as exceptions.
-    if library:
-        options.register_custom_ops_library(library)
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+def expected_outputs(node: Node) -> Any:
+    if node.operator == "Attention":
+        wide = node.cast("float64")
+        return ReferenceEvaluator(wide.model()).run(None, wide.feeds)
+    wide = node.cast("float32")
+    return session(wide.model()).run(None, wide.feeds)
 
 
-def run(model: Any, feeds: Feeds) -> tuple[NDArray[np.float64], float]:
-    """The output, and the best time in milliseconds."""
-    output = model.run(None, feeds)[0].astype(np.float64)
-    return output, 1e3 * min(timeit.repeat(lambda: model.run(None, feeds), number=1, repeat=3))
+def error_of(outputs: Any, node: Node) -> float:
+    return float(np.max([difference(*pair) for pair in zip(outputs, expected_outputs(node), strict=True)]))
 
 
 def agrees(library: str, name: str, dtype: str) -> bool:
-    batch, heads, kv_heads, queries, keys, size, padded, attributes = CASES[name]
-    random = np.random.default_rng(0)
-    shapes = {"Q": (heads, queries), "K": (kv_heads, keys), "V": (kv_heads, keys)}
-    feeds: Feeds = {key: random.standard_normal((batch, *shape, size)).astype(dtype) for key, shape in shapes.items()}
-    if padded:
-        visible = np.arange(keys) < random.integers(1, keys, (batch, 1, 1, 1))
-        feeds["attn_mask"] = visible.repeat(queries, axis=2)
-
-    ours, our_time = run(session(feeds, attributes, library), feeds)
-    # The stock operator gets the same values in f32. In f16 it can be far slower, and too inexact to judge by.
-    wide: Feeds = {key: array.astype(np.float32) if key in shapes else array for key, array in feeds.items()}
-    stock, stock_time = run(session(wide, attributes, None), wide)
-    error = float(np.linalg.norm(ours - stock) / np.linalg.norm(stock))
-    same_bits = all(np.array_equal(session(feeds, attributes, library, n).run(None, feeds)[0], ours) for n in (1, 5))
-    print(
-        f"{name:<15} {dtype}: difference {error:.1e}, {'same' if same_bits else 'OTHER'} bits on 1 and 5 threads; "
-        f"hostattn {our_time:.2f} ms, stock f32 {stock_time:.2f} ms"
-    )
-    return error <= BOUNDS[dtype] and same_bits
+    node = SERVED[name].cast(dtype)
+    outputs = session(node.model("hostattn"), library).run(None, node.feeds)
+    error = error_of(outputs, node)
+    # Neither the threads nor the spelling of absent inputs may change a bit.
+    others = [session(node.model("hostattn", blanks=True), library, threads) for threads in (1, 5)]
+    same_bits = all(np.array_equal(other.run(None, node.feeds)[0], outputs[0]) for other in others)
+    passed = error <= BOUNDS[dtype] and same_bits
+    print(f"{name:<28} {dtype}: {error:.1e}{'' if same_bits else ', other bits'}{'' if passed else '  FAILED'}")
+    return passed
 
 
-def refuses(library: str, q_shape: tuple[int, ...], attributes: dict[str, Any], cause: str) -> bool:
-    cache = np.zeros((1, 2, 4, 8), np.float32)
-    feeds: Feeds = {"Q": np.zeros(q_shape, np.float32), "K": cache, "V": cache}
+def agrees_at_precision(library: str, name: str, precision: str) -> bool:
+    node = SERVED[name]
+    ours = Node(node.operator, node.feeds, node.attributes | {"precision": precision})
+    error = error_of(session(ours.model("hostattn"), library).run(None, node.feeds), node)
+    passed = error <= PRECISION_BOUNDS[precision]
+    print(f"{name:<28} at {precision:>4}: {error:.1e}{'' if passed else '  FAILED'}")
+    return passed
+
+
+def agrees_and_is_timed(library: str, name: str) -> bool:
+    node = TIMED[name]
+    sessions = session(node.model(), None), session(node.model("hostattn"), library)
+    runs = [functools.partial(each.run, None, node.feeds) for each in sessions]
+    error = difference(runs[1]()[0], runs[0]()[0])
+    stock, ours = median_milliseconds(runs, 15)
+    passed = error <= BOUNDS["float32"]
+    print(f"{name:<28} {error:.1e}, stock {stock:.2f} ms, hostattn {ours:.2f} ms{'' if passed else '  FAILED'}")
+    return passed
+
+
+def refuses(library: str, cause: str, node: Node) -> bool:
     try:
-        session(feeds, attributes, library).run(None, feeds)
+        session(node.model("hostattn"), library).run(None, node.feeds)
+        message = ""
     except Exception as error:  # ONNX Runtime's exceptions share no other base.
-        print(f"refusal: {error}")
-        return cause in str(error)
-    print(f"NOT refused: {cause}")
-    return False
+        message = str(error)
+    refusal = message.partition("hostattn: ")[2].strip()
+    print(f"refusal: {refusal}" if cause in refusal else f"FAILED to refuse with '{cause}': {message}")
+    return cause in refusal
 
 
 def main() -> int:
@@ -91,11 +80,12 @@ def main() -> int:
     parser.add_argument("library", help="the path of libhostattn_onnxruntime.so")
     library = parser.parse_args().library
     print(f"ONNX Runtime {onnxruntime.__version__}, {THREADS} threads")
-    results = [agrees(library, name, dtype) for dtype in BOUNDS for name in CASES]
-    results.append(refuses(library, (1, 5, 4, 8), {}, "heads"))
-    results.append(refuses(library, (1, 4, 16), {}, "Q has 3 dimensions"))
-    results.append(refuses(library, (1, 2, 4, 8), {"scale": 1}, "type"))
-    results.append(refuses(library, (1, 2, 4, 8), {"softmax_precision": 11}, "softmax_precision is 11"))
+    results = [agrees(library, name, dtype) for name in SERVED for dtype in BOUNDS]
+    results += [
+        agrees_at_precision(library, name, each) for name in ("plain", "multi-head") for each in PRECISION_BOUNDS
+    ]
+    results += [refuses(library, cause, node) for cause, node in REFUSED.items()]
+    results += [agrees_and_is_timed(library, name) for name in TIMED]
     return 0 if all(results) else 1
 
 
