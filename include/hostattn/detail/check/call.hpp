@@ -5,6 +5,7 @@
 #include <hostattn/detail/check/cache.hpp>
 #include <hostattn/detail/check/mask.hpp>
 #include <hostattn/detail/check/view.hpp>
+#include <hostattn/detail/check/visible_tokens.hpp>
 #include <hostattn/detail/problem/problem.hpp>
 #include <hostattn/detail/problem/sequences.hpp>
 
@@ -123,10 +124,8 @@ inline Status check_sequences(const Problem& problem, Depth depth) {
       return invalid(view_name("v", problem.v, b), " has ", capacity_of(problem.v, b), " tokens and k has ",
                      sequence.kv_len, "; without kv_lens they must be equal");
     }
-    HOSTATTN_TRY(check_mask_of_sequence(problem, b, sequence));
-    if (depth < Depth::memory) continue;
-    HOSTATTN_TRY(check_page_numbers("k", problem.k, b, {0, sequence.kv_len}));
-    HOSTATTN_TRY(check_page_numbers("v", problem.v, b, {0, sequence.kv_len}));
+    HOSTATTN_TRY(check_mask_of_sequence(problem, b, sequence, depth));
+    if (depth == Depth::memory) HOSTATTN_TRY(check_visible_tokens(problem, b, sequence));
   }
   const Index queries = sequence.q_start + sequence.q_len;
   if (!problem.q.packed || queries == problem.q.shape[kTokenAxis]) return {};

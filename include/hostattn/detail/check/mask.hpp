@@ -2,6 +2,7 @@
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/check/key_indices.hpp>
 #include <hostattn/detail/check/view.hpp>
 #include <hostattn/detail/problem/problem.hpp>
 #include <hostattn/detail/problem/visibility.hpp>
@@ -60,6 +61,7 @@ inline Status check_mask(const MaskSpec& mask, const Geometry& geometry, Depth d
   if (mask.has_slopes) HOSTATTN_TRY(check_array("alibi_slopes", mask.slopes, geometry.heads, "query head", read));
   if (mask.has_sinks) HOSTATTN_TRY(check_array("sinks", mask.sinks, geometry.heads, "query head", read));
   for (int i = 0; i < mask.tensor_count; ++i) HOSTATTN_TRY(check_mask_tensor(mask.tensors[i], geometry, depth));
+  if (mask.has_indices) HOSTATTN_TRY(check_indices_tensor(mask.indices, geometry, depth));
   return read ? check_per_head_values(mask) : Status{};
 }
 
@@ -77,7 +79,7 @@ inline Status check_mask_covers(const MaskTensor& tensor, const Query& first, In
                  " keys of sequence ", first.sequence);
 }
 
-inline Status check_mask_of_sequence(const Problem& problem, Index sequence, const Sequence& lengths) {
+inline Status check_mask_of_sequence(const Problem& problem, Index sequence, const Sequence& lengths, Depth depth) {
   const MaskSpec& mask = problem.mask;
   const Query first = make_query(problem, sequence, lengths, 0, 0);
   if (const Index start = first_key(mask, first); start < 0 || start > lengths.kv_len) {
@@ -86,7 +88,7 @@ inline Status check_mask_of_sequence(const Problem& problem, Index sequence, con
   }
   if (lengths.q_len == 0) return {};
   for (int i = 0; i < mask.tensor_count; ++i) HOSTATTN_TRY(check_mask_covers(mask.tensors[i], first, lengths.q_len));
-  return {};
+  return mask.has_indices ? check_indices_of_sequence(mask.indices, sequence, lengths, depth) : Status{};
 }
 
 inline Status check_apart_from_mask(const NamedByteRange& written, const MaskSpec& mask) {

@@ -14,6 +14,7 @@ Define HOSTATTN_SEPARATE_COMPILATION here, and compile hostattn/compiled/kernels
 #include <hostattn/detail/kernels/common/quantise.hpp>
 #include <hostattn/detail/problem/addressing.hpp>
 #include <hostattn/detail/problem/backend.hpp>
+#include <hostattn/detail/problem/sparse_scratch.hpp>
 #include <hostattn/detail/problem/task.hpp>
 #include <hostattn/detail/problem/visibility.hpp>
 #include <hostattn/detail/simd/target.hpp>
@@ -40,7 +41,8 @@ inline constexpr Features kBackendNeeds = 0;
 inline constexpr PrefillKernel kPrefillKernels[] = {
     kPrefillKernel<F32Packer, F32Gemm>,
 };
-inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions,
+                                  attend_sparse};
 }  // namespace portable
 
 #if defined(HOSTATTN_HAS_AVX2)
@@ -65,7 +67,8 @@ inline constexpr PrefillKernel kPrefillKernels[] = {
     kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16Avx2>>,
     kPrefillKernel<F32Packer, F32Gemm>,
 };
-inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions,
+                                  attend_sparse};
 }  // namespace avx2
 HOSTATTN_END_TARGET
 #endif
@@ -101,7 +104,8 @@ inline constexpr PrefillKernel kPrefillKernels[] = {
 #endif
     kPrefillKernel<F32Packer, F32Gemm>,
 };
-inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions,
+                                  attend_sparse};
 }  // namespace avx512
 HOSTATTN_END_TARGET
 #endif
@@ -126,7 +130,8 @@ inline constexpr PrefillKernel kPrefillKernels[] = {
 #endif
     kPrefillKernel<F32Packer, F32Gemm>,
 };
-inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions};
+inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions,
+                                  attend_sparse};
 }  // namespace neon
 #endif
 // clang-format on

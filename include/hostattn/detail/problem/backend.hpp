@@ -58,6 +58,9 @@ struct Backend {
   DecodeKernel decode;
   RowFunctions rows;
   StateFunctions states;
+
+  // In place of a kernel's `run`, if the mask may be sparse. It computes all of the task's KV heads.
+  void (*attend_sparse)(const Task& task);
 };
 
 // The back ends of a build, and the features that it has kernels for.

@@ -26,35 +26,58 @@ inline const std::byte* mask_row(const MaskTensor& tensor, const Query& query) {
                 shape[kTokenAxis] == 1 ? 0 : row);
 }
 
-// One query's row of a mask tensor, as a bias in which -inf hides. It leaves out MaskTensor::negligible_below.
-class MaskRow {
+// One query's rows of all the mask tensors, read an entry at a time. It leaves out MaskTensor::negligible_below.
+class MaskRows {
  public:
-  MaskRow(const MaskTensor& tensor, const Query& query)
-      : format_(row_format(tensor.view)), row_(mask_row(tensor, query)), hiding_entry_(tensor.hiding_entry) {}
-
-  [[nodiscard]] HOSTATTN_INLINE float operator[](Index key) const {
-    const std::byte* at = row_ + channel_offset(format_, key);
-    if (format_.dtype == DType::boolean) return *at != std::byte{0} ? 0 : float_of(kMinusInfinityBits);
-    const float entry = format_.dtype == DType::f32   ? *reinterpret_cast<const float*>(at)
-                        : format_.dtype == DType::f16 ? static_cast<float>(*reinterpret_cast<const f16*>(at))
-                                                      : static_cast<float>(*reinterpret_cast<const bf16*>(at));
-    return hiding_entry_ != 0 && bits_of(entry) == bits_of(hiding_entry_) ? float_of(kMinusInfinityBits) : entry;
+  MaskRows(const MaskSpec& mask, const Query& query) : count_(mask.tensor_count) {
+    for (int i = 0; i < count_; ++i) {
+      const MaskTensor& tensor = mask.tensors[i];
+      rows_[i] = {row_format(tensor.view), mask_row(tensor, query), tensor.hiding_entry,
+                  tensor.has_scales ? tensor.scales[as_size(query.head)] : 1};
+    }
   }
 
-  [[nodiscard]] HOSTATTN_INLINE bool hides(Index key) const { return bits_of((*this)[key]) == kMinusInfinityBits; }
+  [[nodiscard]] HOSTATTN_INLINE bool hide(Index key) const {
+    for (int i = 0; i < count_; ++i) {
+      const std::uint32_t bits = bits_of(rows_[i].entry(key));
+      if (bits == kMinusInfinityBits || (bits != 0 && bits == bits_of(rows_[i].hiding_entry))) return true;
+    }
+    return false;
+  }
+
+  // What they add to the score of a key that they do not hide.
+  [[nodiscard]] HOSTATTN_INLINE float bias(Index key) const {
+    float sum = 0;
+    for (int i = 0; i < count_; ++i) sum += rows_[i].scale * rows_[i].entry(key);
+    return sum;
+  }
 
  private:
-  RowFormat format_;
-  const std::byte* row_;
-  float hiding_entry_;
+  struct Row {
+    RowFormat format;
+    const std::byte* data;
+    float hiding_entry;
+    float scale;
+
+    [[nodiscard]] HOSTATTN_INLINE float entry(Index key) const {
+      const std::byte* at = data + channel_offset(format, key);
+      if (format.dtype == DType::f16) return static_cast<float>(*reinterpret_cast<const f16*>(at));
+      if (format.dtype == DType::bf16) return static_cast<float>(*reinterpret_cast<const bf16*>(at));
+      if (format.dtype == DType::f32) return *reinterpret_cast<const float*>(at);
+      return *at != std::byte{0} ? 0 : float_of(kMinusInfinityBits);
+    }
+  };
+
+  int count_;
+  Row rows_[kMaxMaskTensors] = {};
 };
 
-// Whether the heads of a query may have different rows in some mask tensor.
-inline bool tensors_depend_on_head(const MaskSpec& mask) {
+// Whether the heads of one query may see different keys, other than by their KeyIndices.
+inline bool heads_may_differ(const MaskSpec& mask) {
   for (int i = 0; i < mask.tensor_count; ++i) {
     if (mask.tensors[i].view.shape[kHeadAxis] != 1) return true;
   }
-  return false;
+  return mask.has_user_ranges;
 }
 
 // One query's list in a KeyIndices tensor.

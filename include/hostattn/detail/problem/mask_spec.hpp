@@ -1,6 +1,7 @@
 // Any composition of mask policies as plain data, so that the kernels are compiled once for all of them.
 #pragma once
 
+#include <hostattn/detail/base/config.hpp>
 #include <hostattn/mask.hpp>
 #include <hostattn/span.hpp>
 #include <hostattn/tensor_view.hpp>
@@ -66,6 +67,16 @@ struct MaskSpec {
   int user_count;
   MaskTensor tensors[kMaxMaskTensors];
   UserPolicy users[kMaxUserPolicies];
+
+  // These two are null but in the copies of a problem that sparse attention gives to a kernel.
+  const std::int32_t* key_list;  // key j is the sequence's key_list[j]
+  const bool* rows_left_out;     // for each row of the task, whether to treat it as seeing no key
 };
+
+HOSTATTN_INLINE MaskSpec no_mask() {
+  MaskSpec spec{};
+  spec.window_left = spec.window_right = kUnbounded;
+  return spec;
+}
 
 }  // namespace hostattn::detail

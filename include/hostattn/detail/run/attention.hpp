@@ -38,9 +38,11 @@ inline void execute_task(const Problem& problem, const Schedule& schedule, Index
   const Backend& backend = *problem.kernels.backend;
   Task task = make_task(problem, schedule, index, slot);
   const WorkItem& item = *task.item;
-  if (item.kind == WorkKind::decode) backend.decode.run(task);
+  const bool sparse = item.kind != WorkKind::padding && may_be_sparse(problem.mask);
+  if (sparse) backend.attend_sparse(task);
+  if (!sparse && item.kind == WorkKind::decode) backend.decode.run(task);
   for (; task.kv_head_count > 0; task = skip_heads(task, 1)) {
-    if (item.kind == WorkKind::prefill) problem.kernels.prefill->run(task);
+    if (!sparse && item.kind == WorkKind::prefill) problem.kernels.prefill->run(task);
     if (item.kind == WorkKind::padding) backend.states.pad(task);
     if (item.splits == 1) continue;
     Counter& done = schedule.splits_done[item.first_counter + task.kv_head];

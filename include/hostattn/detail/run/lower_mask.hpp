@@ -70,12 +70,6 @@ struct Maybe {
   Policy policy;
 };
 
-inline MaskSpec no_mask() {
-  MaskSpec spec{};
-  spec.window_left = spec.window_right = kUnbounded;
-  return spec;
-}
-
 // Checks what a policy can get wrong by itself. check/mask.hpp checks it against the call's shapes.
 struct MaskLowering {
   MaskSpec& spec;
@@ -164,7 +158,7 @@ struct MaskLowering {
     if (spec.has_indices) return twice("KeyIndices");
     spec.has_indices = true;
     spec.indices = indices.view;
-    return unsupported("the kernels do not read key_indices");
+    return {};
   }
 
   template <class Policy>

@@ -6,6 +6,7 @@
 #include <hostattn/detail/base/limits.hpp>
 #include <hostattn/detail/check/cache.hpp>
 #include <hostattn/detail/problem/sequences.hpp>
+#include <hostattn/detail/problem/sparse_scratch.hpp>
 #include <hostattn/detail/problem/task.hpp>
 #include <hostattn/detail/problem/visibility.hpp>
 #include <hostattn/detail/schedule/partition.hpp>
@@ -89,7 +90,9 @@ inline Schedule measure(const Problem& problem, int workers) {
     schedule.item_count += partition.blocks * partition.splits;
     const auto scratch_bytes = partition.kind == WorkKind::decode ? problem.kernels.backend->decode.scratch_bytes
                                                                   : problem.kernels.prefill->scratch_bytes;
-    schedule.slot_bytes = most(schedule.slot_bytes, scratch_bytes(geometry, partition.block_rows));
+    schedule.slot_bytes =
+        most(schedule.slot_bytes, task_scratch_bytes(*problem.kernels.backend, geometry, partition.block_rows,
+                                                     scratch_bytes(geometry, partition.block_rows)));
     if (partition.splits == 1) continue;
     schedule.counter_count += partition.blocks * geometry.kv_heads;
     schedule.partial_rows += partition.rows * partition.splits * geometry.kv_heads;
@@ -120,12 +123,16 @@ inline Schedule measure_bound(const Problem& problem, const Backends& backends, 
   for (const Backend& backend : backends.widest_first) {
     decode_rows = most(decode_rows, least(rows, backend.decode.max_rows));
     schedule.slot_bytes =
-        most(schedule.slot_bytes, backend.decode.scratch_bytes(geometry, least(rows, backend.decode.max_rows)));
+        most(schedule.slot_bytes,
+             task_scratch_bytes(backend, geometry, backend.decode.max_rows,
+                                backend.decode.scratch_bytes(geometry, least(rows, backend.decode.max_rows))));
     for (const PrefillKernel& prefill : backend.prefill) {
       const Index block = prefill.max_block_rows(geometry);
       lowest_block = least(lowest_block, block);
       tallest_block = most(tallest_block, least(rows, block));
-      schedule.slot_bytes = most(schedule.slot_bytes, prefill.scratch_bytes(geometry, least(rows, block)));
+      schedule.slot_bytes =
+          most(schedule.slot_bytes,
+               task_scratch_bytes(backend, geometry, block, prefill.scratch_bytes(geometry, least(rows, block))));
     }
   }
   schedule.item_count = total_rows / lowest_block + batch * (2 + split_items);

@@ -17,6 +17,14 @@ HOSTATTN_INLINE bool scores_need_editing(const MaskSpec& mask, KeyRange seen_by_
          mask.softcap != 0 || mask.has_slopes || mask.user_count != 0;
 }
 
+// What mask tensors say of a piece of one row: a bit for each visible key, and whether any of those is shifted.
+struct KeyBits {
+  static constexpr Index kKeys = 256;
+
+  std::uint64_t words[kKeys / 64];
+  bool has_bias;
+};
+
 class MaskTensors {
  public:
   explicit MaskTensors(const MaskSpec& mask) : mask_(mask) {}
@@ -48,8 +56,42 @@ class MaskTensors {
     return mask_.has_gaps && tile_mask != TileMask::skip ? hide_gaps(rows, count, start, tile_mask, bias) : tile_mask;
   }
 
+  // TaskRow::hidden_below. It looks at the whole row, so that every KV split decides alike.
+  [[nodiscard]] float hidden_below(const TaskRow& row) const {
+    const float negligible = mask_.tensors[0].negligible_below;
+    if (negligible == 0) return kHidden;
+    for (const KeyRange keys : policy_ranges(mask_, row.query)) {
+      if (first_above(row, keys, negligible / 2) != keys.end) return negligible;
+    }
+    return kHidden;
+  }
+
+  // `keys` lie within one aligned piece of KeyBits::kKeys.
+  [[nodiscard]] KeyBits visible_bits(const TaskRow& row, KeyRange keys) const {
+    const Index start = round_down(keys.begin, KeyBits::kKeys);
+    alignas(kCacheLine) float bias[KeyBits::kKeys];
+    read(row, {start, keys.end}, bias);
+    for (Index j = 0; j < keys.begin - start; ++j) bias[j] = kHidden;
+    for (Index j = keys.end - start; j < KeyBits::kKeys; ++j) bias[j] = kHidden;
+
+    KeyBits bits{};
+    Vec shifts = zeros();
+    for (Index word = 0; word < KeyBits::kKeys / 64; ++word) {
+      HOSTATTN_UNROLL
+      for (Index j = 0; j < 64; j += kLanes) {
+        const Vec entries = load(bias + word * 64 + j);
+        const Flags visible = differ(entries, splat(kHidden));
+        bits.words[word] |= std::uint64_t{lane_bits(visible)} << j;
+        shifts = shifts + select(visible, magnitude(entries), zeros());
+      }
+    }
+    bits.has_bias = any(differ(shifts, zeros()));
+    return bits;
+  }
+
  private:
   static constexpr Index kChunk = kMaxTileKeys;
+  static_assert(KeyBits::kKeys <= kChunk);
 
   TileMask read_entries(const TaskRow* rows, Index count, Index start, KeyRange keys, Matrix bias) const {
     Vec visible = splat(kHidden);
@@ -206,16 +248,6 @@ class MaskTensors {
       if (any(differ(total, zeros()))) return true;
     }
     return false;
-  }
-
-  // It looks at the whole row, so that every KV split decides alike.
-  [[nodiscard]] float hidden_below(const TaskRow& row) const {
-    const float negligible = mask_.tensors[0].negligible_below;
-    if (negligible == 0) return kHidden;
-    for (const KeyRange keys : policy_ranges(mask_, row.query)) {
-      if (first_above(row, keys, negligible / 2) != keys.end) return negligible;
-    }
-    return kHidden;
   }
 
   const MaskSpec& mask_;

@@ -9,14 +9,19 @@ struct TaskRow {
   bool has_bias;       // mask tensors have an entry other than 0 among its keys
 };
 
+// `row` is numbered within the sequence, in the task's first KV head.
+inline Query query_of_row(const Task& task, Index row) {
+  const Index group = task.problem->geometry.heads / task.problem->geometry.kv_heads;
+  return make_query(*task.problem, task.item->sequence, task.sequence, task.kv_head * group + row % group, row / group);
+}
+
 // Steps through rows without dividing.
 class RowCursor {
  public:
   explicit RowCursor(const Task& task)
       : group_(task.problem->geometry.heads / task.problem->geometry.kv_heads),
         first_head_(task.kv_head * group_),
-        query_(make_query(*task.problem, task.item->sequence, task.sequence,
-                          first_head_ + task.item->first_row % group_, task.item->first_row / group_)) {}
+        query_(query_of_row(task, task.item->first_row)) {}
 
   [[nodiscard]] const Query& query() const { return query_; }
 
@@ -39,6 +44,7 @@ inline void list_rows(const Task& task, TaskRow* rows) {
   RowCursor cursor(task);
   for (Index r = 0; r < task.item->rows; ++r, cursor.advance()) {
     TaskRow& row = rows[r] = {cursor.query(), {0, 0}, {0, 0}, kHidden, false, false};
+    if (mask.rows_left_out != nullptr && mask.rows_left_out[r]) continue;
     if (!mask.has_gaps) {
       row.keys = intersect(visible_keys(mask, row.query), task.item->keys);
       continue;
@@ -103,7 +109,8 @@ inline void locate_queries(const Task& task, const TaskRow* rows, Index count, c
 }
 
 inline CacheRows cache_rows(const Task& task, const CacheLayout& cache) {
-  return {cache, task.item->sequence, task.sequence.kv_start, task.kv_head};
+  return CacheRows(cache, task.item->sequence, task.sequence.kv_start, task.kv_head)
+      .gathered(task.problem->mask.key_list);
 }
 
 // Gives the scores of one row's keys in `tile` to the users' hooks. Key j is at `scores[(j - start) * stride]`.
