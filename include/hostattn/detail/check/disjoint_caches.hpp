@@ -54,16 +54,15 @@ class SortedViews {
   SortedViews(const WrittenViews& views, Index first) : views_(views) {
     for (Index index = first; index < least(first + kCapacity, views.size()); ++index) {
       const Interval interval = views.interval(index);
-      if (interval.begin != interval.end) entries_[count_++] = {interval, index};
+      if (interval.begin != interval.end) entries_[count_++] = {interval, interval.end, index};
     }
-    std::sort(entries_, entries_ + count_,
-              [](const Entry& a, const Entry& b) { return a.reach.begin < b.reach.begin; });
-    for (Index i = 1; i < count_; ++i)
-      entries_[i].reach.end = std::max(entries_[i].reach.end, entries_[i - 1].reach.end);
+    const auto is_before = [](const Entry& a, const Entry& b) { return a.interval.begin < b.interval.begin; };
+    std::sort(entries_, entries_ + count_, is_before);
+    for (Index i = 1; i < count_; ++i) entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
   }
 
   [[nodiscard]] Interval hull() const {
-    return count_ == 0 ? Interval{} : Interval{entries_[0].reach.begin, entries_[count_ - 1].reach.end};
+    return count_ == 0 ? Interval{} : Interval{entries_[0].interval.begin, entries_[count_ - 1].reach};
   }
 
   // Compares one view with those of the group that come after it.
@@ -72,17 +71,20 @@ class SortedViews {
     if (!interval.meets(hull())) return {};
     Index last = 0;  // the last entry that begins before the interval ends, by a binary search without branches
     for (Index left = count_; left > 1; left -= left / 2) {
-      last += entries_[last + left / 2].reach.begin < interval.end ? left / 2 : 0;
+      last += entries_[last + left / 2].interval.begin < interval.end ? left / 2 : 0;
     }
-    for (Index i = last; i >= 0 && entries_[i].reach.end > interval.begin; --i) {
-      if (entries_[i].index > index) HOSTATTN_TRY(check_apart(views_[index], {views_[entries_[i].index]}));
+    for (Index i = last; i >= 0 && entries_[i].reach > interval.begin; --i) {
+      const Entry& entry = entries_[i];
+      if (!entry.interval.meets(interval) || entry.index <= index) continue;
+      HOSTATTN_TRY(check_apart(views_[index], {views_[entry.index]}));
     }
     return {};
   }
 
  private:
   struct Entry {
-    Interval reach;  // from this view's beginning to the furthest end of any up to here
+    Interval interval;
+    std::uintptr_t reach;  // the furthest end among the entries up to this one
     Index index;
   };
 

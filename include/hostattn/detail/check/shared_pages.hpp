@@ -6,6 +6,7 @@
 #include <hostattn/detail/check/cache.hpp>
 #include <hostattn/detail/problem/append.hpp>
 
+#include <bitset>
 #include <cstdint>
 #include <cstring>
 
@@ -22,13 +23,15 @@ class WrittenPages {
 
   void clear() {
     count_ = 0;
+    filter_.reset();
     std::memset(first_in_bucket_, 0, sizeof first_in_bucket_);
   }
 
   // Writes are added in order of sequence and entry.
   void add(Index sequence, Index entry) {
     const std::int32_t page = pages_of(append_.cache, sequence)[entry];
-    std::uint16_t& first = first_in_bucket_[bucket_of(page)];
+    filter_[hash_of(page)] = true;
+    std::uint16_t& first = first_in_bucket_[hash_of(page) % kCapacity];
     writes_[++count_] = {page, static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(entry), first};
     first = count_;
   }
@@ -51,7 +54,7 @@ class WrittenPages {
 
  private:
   static constexpr std::uint16_t kCapacity = 1024;
-  static constexpr int kBucketBits = 13;  // Most look-ups should find an empty bucket.
+  static constexpr int kHashBits = 16;
 
   enum class Rows { written, old };
 
@@ -63,8 +66,8 @@ class WrittenPages {
   };
 
   // Fibonacci hashing.
-  static std::uint32_t bucket_of(std::int32_t page) {
-    return static_cast<std::uint32_t>(page) * 0x9e3779b9U >> (32 - kBucketBits);
+  static std::uint32_t hash_of(std::int32_t page) {
+    return static_cast<std::uint32_t>(page) * 0x9e3779b9U >> (32 - kHashBits);
   }
 
   // The rows of an entry's page that hold some of these tokens.
@@ -78,7 +81,9 @@ class WrittenPages {
     const KeyRange entries = table_entries(append_.cache, tokens);
     const std::int32_t* pages = pages_of(append_.cache, sequence);
     for (Index entry = entries.begin; entry < entries.end; ++entry) {
-      for (std::uint16_t i = first_in_bucket_[bucket_of(pages[entry])]; i != 0; i = writes_[i].next_in_bucket) {
+      const std::uint32_t hash = hash_of(pages[entry]);
+      if (!filter_[hash]) continue;
+      for (std::uint16_t i = first_in_bucket_[hash % kCapacity]; i != 0; i = writes_[i].next_in_bucket) {
         const Write& write = writes_[i];
         if (write.page != pages[entry]) continue;
         if (write.sequence == sequence && (rows == Rows::old || write.entry == entry)) continue;
@@ -101,7 +106,8 @@ class WrittenPages {
 
   const Append& append_;
   std::uint16_t count_ = 0;
-  std::uint16_t first_in_bucket_[1 << kBucketBits];  // These index `writes_`, whose element 0 stands for none.
+  std::bitset<1 << kHashBits> filter_;        // Nearly all look-ups end here, at a well-predicted branch.
+  std::uint16_t first_in_bucket_[kCapacity];  // These index `writes_`, whose element 0 stands for none.
   Write writes_[kCapacity + 1];
 };
 
