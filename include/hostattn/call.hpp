@@ -2,8 +2,9 @@
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/limits.hpp>
 #include <hostattn/detail/run/lower.hpp>
-#include <hostattn/detail/schedule/schedule.hpp>
+#include <hostattn/detail/schedule/workspace.hpp>
 #include <hostattn/kv_cache.hpp>
 #include <hostattn/mask.hpp>
 #include <hostattn/options.hpp>
@@ -44,7 +45,7 @@ Result<std::size_t> workspace_size(const Call<Mask>& call, int workers) {
   detail::Problem problem{};
   Status status = detail::lower(call, detail::Depth::lengths, problem);
   if (status.ok()) status = detail::check_workers("workers", workers);
-  return {status, status.ok() ? detail::workspace_bytes(detail::measure(problem, workers)) : 0};
+  return {status, status.ok() ? detail::workspace_bytes(problem, workers) : 0};
 }
 
 /// A workspace that is enough for every call with these heads and head sizes and at most this batch, these queries
@@ -55,8 +56,9 @@ Result<std::size_t> max_workspace_size(const Call<Mask>& call, int workers) {
   detail::Problem problem{};
   Status status = detail::lower(call, detail::Depth::shapes, problem);
   if (status.ok()) status = detail::check_workers("workers", workers);
+  if (!status.ok()) return {status, 0};
   return {status,
-          status.ok() ? detail::workspace_bytes(detail::measure_bound(problem, detail::backends(), workers)) : 0};
+          detail::workspace_bytes(problem.geometry, detail::measure_bound(problem, detail::backends(), workers))};
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

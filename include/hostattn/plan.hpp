@@ -4,7 +4,8 @@
 
 #include <hostattn/call.hpp>
 #include <hostattn/detail/base/config.hpp>
-#include <hostattn/detail/run/attention.hpp>
+#include <hostattn/detail/run/job.hpp>
+#include <hostattn/detail/run/plan.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -32,39 +33,37 @@ struct Kernel {
 };
 
 /// A plan bound to one call's tensors. Run it whole in one of three ways; the plan is then ready for its next job.
-/// A plan whose job was left half done must be made again.
+/// Each run computes the job or is refused. After a run by tasks was left half done, the plan must be made again.
 class Job {
  public:
-  HOSTATTN_INLINE Job() : problem_{}, schedule_{} {}
+  HOSTATTN_INLINE Job() : data_{} {}
 
   /// Runs everything on the call's executor.
-  HOSTATTN_INLINE Status run() const { return detail::run_on_executor(problem_, schedule_); }
+  HOSTATTN_INLINE Status run() const { return detail::run_job(data_); }
 
   /// For a parallel-for that gives no thread index. Call it once for each task, in any order, on any threads.
   /// Threads beyond the planned workers wait their turn for scratch memory.
-  HOSTATTN_INLINE Status run_task(std::int64_t task) const { return detail::run_task(problem_, schedule_, task); }
+  HOSTATTN_INLINE Status run_task(std::int64_t task) const { return detail::run_task(data_, task); }
 
   /// For a team of threads that has no barrier. Call it once for each `0 <= thread < count`, at once or in turn.
-  HOSTATTN_INLINE Status run_share(int thread, int count) const {
-    return detail::run_share(problem_, schedule_, thread, count);
-  }
+  /// A thread may go on to the plan's next job while others finish this one.
+  HOSTATTN_INLINE Status run_share(int thread, int count) const { return detail::run_share(data_, thread, count); }
 
-  /// The longest tasks come first.
-  [[nodiscard]] HOSTATTN_INLINE std::int64_t task_count() const { return schedule_.task_count; }
+  /// The same for every job of a plan. The longest tasks come first, and the last may be empty.
+  [[nodiscard]] HOSTATTN_INLINE std::int64_t task_count() const { return data_.plan.task_count; }
 
  private:
   friend class Plan;
 
-  detail::Problem problem_;
-  detail::Schedule schedule_;
+  detail::JobData data_;
 };
 
-/// A list of tasks, kept in the workspace of the call that it was made from. It serves every call with the same
-/// extents and lengths that takes the same kernels; data, layouts, masks and scale may differ. Copies share that
-/// workspace, so they run one job at a time between them.
+/// A workspace laid out for some extents and lengths. It serves every call that has those and takes the same kernels;
+/// data, layouts, masks and scale may differ, and each job's tasks follow its own mask. Copies share the workspace, so
+/// they run one job at a time between them. Once something else has used the workspace, the plan is refused.
 class Plan {
  public:
-  HOSTATTN_INLINE Plan() : schedule_{} {}
+  HOSTATTN_INLINE Plan() : data_{} {}
 
   /// Plans for up to `workers` threads in `call.options.workspace`. It reads the lengths but no tensor.
   template <class Mask>
@@ -72,7 +71,7 @@ class Plan {
     detail::Problem problem{};
     Plan plan;
     Status status = detail::lower(call, detail::Depth::lengths, problem);
-    if (status.ok()) status = detail::plan_in_workspace(problem, workers, plan.schedule_);
+    if (status.ok()) status = detail::make_plan(problem, workers, plan.data_);
     return {status, plan};
   }
 
@@ -81,9 +80,8 @@ class Plan {
   template <class Mask>
   HOSTATTN_INLINE Result<Job> bind(const Call<Mask>& call) const {
     Job job;
-    Status status = detail::lower(call, detail::Depth::memory, job.problem_);
-    if (status.ok()) status = detail::check_against_plan(job.problem_, schedule_);
-    if (status.ok()) job.schedule_ = schedule_;
+    Status status = detail::lower(call, detail::Depth::memory, job.data_.problem);
+    if (status.ok()) status = detail::bind_job(data_, job.data_);
     return {status, job};
   }
 
@@ -97,25 +95,22 @@ class Plan {
     return job.status.ok() ? job.value.run() : job.status;
   }
 
-  [[nodiscard]] HOSTATTN_INLINE std::int64_t task_count() const { return schedule_.task_count; }
+  [[nodiscard]] HOSTATTN_INLINE std::int64_t task_count() const { return data_.task_count; }
 
   [[nodiscard]] HOSTATTN_INLINE Kernel kernel(std::int64_t sequence) const {
-    const detail::PrefillKernel* prefill = schedule_.kernels.prefill;
-    if (prefill == nullptr) return {KernelKind::none, Isa::automatic};
-    Kernel kernel{KernelKind::none, detail::isa_for(prefill->needs), detail::precision_of(prefill->compute)};
-    for (std::int64_t i = 0; i < schedule_.item_count; ++i) {
-      const detail::WorkItem& item = schedule_.items[i];
-      if (item.sequence != sequence) continue;
-      if (item.kind == detail::WorkKind::prefill) kernel.kind = KernelKind::prefill;
-      if (item.kind == detail::WorkKind::decode)
-        return {KernelKind::decode, detail::isa_for(schedule_.kernels.backend->needs),
-                detail::precision_of(schedule_.decode_compute)};
+    if (data_.workers == 0) return {KernelKind::none, Isa::automatic};
+    const detail::WorkKind kind = detail::planned_kernel(data_, sequence);
+    if (kind == detail::WorkKind::decode) {
+      return {KernelKind::decode, detail::isa_for(data_.kernels.backend->needs),
+              detail::precision_of(data_.decode_compute)};
     }
-    return kernel;
+    const detail::PrefillKernel& prefill = *data_.kernels.prefill;
+    return {kind == detail::WorkKind::prefill ? KernelKind::prefill : KernelKind::none, detail::isa_for(prefill.needs),
+            detail::precision_of(prefill.compute)};
   }
 
  private:
-  detail::Schedule schedule_;
+  detail::PlanData data_;
 };
 
 }  // namespace hostattn

@@ -1,6 +1,12 @@
 // A sequence's bits follow from that sequence alone; with `reproducible`, a row's bits follow from that row alone.
 #include <core/harness/back_end.hpp>
+#include <hostattn/detail/schedule/merge_tree.hpp>
 #include <hostattn/thread_pool.hpp>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <set>
 
 namespace hostattn::test {
 namespace {
@@ -25,35 +31,62 @@ std::vector<Scenario> with_policies(Scenario plain) {
   return all;
 }
 
-TEST_P(LongSameBits, OnAnyNumberOfThreads) {
-  for (const SequenceShape shape : {SequenceShape{1, 4099}, {20, 3200}, {200, 230}}) {
-    for (const Scenario& scenario : with_policies(random_data({shape}))) {
-      Trial trial(scenario);
-      const std::vector<std::uint32_t> alone = bits_of(trial);
-      for (const int threads : {1, 2, 3, 7}) {
-        ThreadPool pool(threads);
-        trial.call().options.executor = pool;
-        EXPECT_TRUE(bits_of(trial) == alone) << threads << " threads, " << describe(scenario);
+// The same sequence as the third of five, in packed tensors.
+Scenario among_batch_mates(Scenario scenario) {
+  scenario.sequences = {{70, 70}, {1, 3000}, scenario.sequences[0], {0, 9}, {2, 1}};
+  scenario.q.layout = scenario.out.layout = Layout::packed;
+  for (Values* values : {&scenario.q_values, &scenario.k_values, &scenario.v_values}) *values = shifted(*values, -2, 0);
+  return scenario;
+}
+
+// Runs the tasks of a plan for this many workers in a random order, and returns their number.
+std::int64_t run_shuffled(Trial& trial, int workers) {
+  trial.poison_outputs();
+  trial.give_workspace(workers);
+  const Result<Job> job = Plan::make(trial.call(), workers).value.bind(trial.call());
+  EXPECT_TRUE(succeeds(job.status));
+  std::vector<std::int64_t> tasks(static_cast<std::size_t>(job.value.task_count()));
+  std::iota(tasks.begin(), tasks.end(), 0);
+  std::shuffle(tasks.begin(), tasks.end(), std::mt19937(static_cast<unsigned>(workers)));
+  for (const std::int64_t task : tasks) EXPECT_TRUE(succeeds(job.value.run_task(task)));
+  return job.value.task_count();
+}
+
+// The shapes have trees of 11, 5 and 1 chunks, and GQA groups that Q blocks cut through.
+TEST_P(LongSameBits, From1To256WorkersAloneAndInABatch) {
+  int index = 0;
+  for (const SequenceShape shape : {SequenceShape{2, 11300}, {23, 7700}, {200, 230}}) {
+    for (Scenario scenario : with_policies(random_data({shape}))) {
+      if (!takes_turn(index++, 5)) continue;
+      scenario.head_size = 32;
+      Trial alone(scenario);
+      Trial together(among_batch_mates(scenario));
+      const std::vector<std::uint32_t> usual = bits_of(alone);
+      bits_of(together);
+      std::set<std::int64_t> task_counts;
+      for (const int workers : {1, 2, 3, 7, 16, 64, 256}) {
+        task_counts.insert(run_shuffled(alone, workers));
+        run_shuffled(together, workers);
+        EXPECT_TRUE(alone.bits() == usual) << workers << " workers, " << describe(scenario);
+        EXPECT_TRUE(together.sequence_bits(2) == usual) << workers << " workers in a batch, " << describe(scenario);
       }
+      EXPECT_GE(task_counts.size(), 2U) << describe(scenario);
     }
   }
 }
 
-TEST_P(LongSameBits, WithAnyBatchMates) {
-  ThreadPool pool(3);
-  for (const SequenceShape shape : {SequenceShape{1, 2500}, {4, 100}, {20, 3200}, {130, 150}}) {
-    for (Scenario scenario : with_policies(random_data({shape}))) {
-      scenario.head_size = 16;
-      Trial alone(scenario);
-      scenario.sequences = {{70, 70}, {1, 3000}, shape, {0, 9}, {2, 1}};
-      scenario.q.layout = scenario.out.layout = Layout::packed;
-      for (Values* values : {&scenario.q_values, &scenario.k_values, &scenario.v_values}) {
-        *values = shifted(*values, -2, 0);
+TEST_P(LongSameBits, OnRealThreads) {
+  int index = 0;
+  for (const SequenceShape shape : {SequenceShape{1, 8200}, {20, 3200}, {200, 230}}) {
+    for (const Scenario& scenario : with_policies(random_data({shape}))) {
+      if (!takes_turn(index++, 5)) continue;
+      Trial trial(scenario);
+      const std::vector<std::uint32_t> alone = bits_of(trial);
+      for (const int threads : {2, 3, 7}) {
+        ThreadPool pool(threads);
+        trial.call().options.executor = pool;
+        EXPECT_TRUE(bits_of(trial) == alone) << threads << " threads, " << describe(scenario);
       }
-      Trial together(scenario);
-      together.call().options.executor = pool;
-      bits_of(together);
-      EXPECT_TRUE(together.sequence_bits(2) == bits_of(alone)) << describe(scenario);
     }
   }
 }
@@ -85,8 +118,10 @@ TEST_P(SameBits, InAnyLayout) {
 }
 
 TEST_P(LongSameBits, InAnyLayoutOfAnyType) {
+  int index = 0;
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::q8_0}) {
     for (const int head_size : {dtype == DType::q8_0 ? 64 : 21, 32}) {
+      if (!takes_turn(index++, 3)) continue;
       Scenario scenario = with_policies(random_data({{1, 2100}, {4, 100}, {70, 210}}))[1];
       scenario.k.dtype = scenario.v.dtype = dtype;
       scenario.head_size = head_size;
@@ -122,8 +157,12 @@ TEST_P(SameBits, ReproducibleInPrefillChunksAndDecode) {
 }
 
 TEST_P(LongSameBits, ReproducibleUnderEveryPolicy) {
-  for (const SequenceShape shape : {SequenceShape{300, 300}, {120, 2100}, {110, 4200}}) {
+  // The steps cross the end of the first chunk, of the second and of the fourth.
+  constexpr auto kChunk = static_cast<std::int32_t>(detail::kReproducibleChunkKeys);
+  int index = 0;
+  for (const SequenceShape shape : {SequenceShape{300, kChunk + 200}, {120, 2 * kChunk + 70}, {110, 4 * kChunk + 60}}) {
     for (Scenario scenario : with_policies(random_data({shape}))) {
+      if (!takes_turn(index++, 3)) continue;
       scenario.reproducible = true;
       scenario.head_size = 8;
       check_steps(scenario, GetParam().reproducible ? 1 : 37);

@@ -1,5 +1,6 @@
 // Sizes on both sides of every tile edge, and each type, layout and policy by itself.
 #include <core/harness/back_end.hpp>
+#include <hostattn/detail/schedule/merge_tree.hpp>
 
 namespace hostattn::test {
 namespace {
@@ -94,16 +95,51 @@ TEST_P(LongShapes, WindowsAndChunksEndOnTheirKey) {
   }
 }
 
+// The merge tree that the library gives the first sequence of a trial that has run.
+detail::MergeTree tree_of(Trial& trial) {
+  detail::Problem problem{};
+  EXPECT_TRUE(succeeds(detail::lower(trial.call(), detail::Depth::lengths, problem)));
+  const detail::Sequence sequence = detail::next_sequence(problem, 0, {});
+  const std::int64_t rows = sequence.q_len * detail::group_size(problem.geometry);
+  return detail::merge_tree_of(problem, 0, sequence, detail::kernel_for(problem, rows));
+}
+
+// Heads this small are cut at the longest of a rule's short chunks. The sequence gains a chunk at each multiple of
+// that.
 TEST_P(LongShapes, KeysAroundSplitEdges) {
-  for (const int edge : {512, 1024, 1536, 3072, 4608}) {
-    Scenario scenario = random_data({{1, edge - 1}, {2, edge}, {20, edge + 1}});
-    scenario.heads = 3;
-    scenario.head_size = 8;
+  int index = 0;
+  for (const auto& [q_len, rule] : {std::pair{1, detail::kDecodeChunks}, std::pair{31, detail::kPrefillChunks}}) {
+    for (const int chunks : {2, 3, 5}) {
+      if (!takes_turn(index++, 2)) continue;
+      const bool fixed = GetParam().reproducible;
+      const auto edge = static_cast<std::int32_t>(fixed ? (chunks - 1) * detail::kReproducibleChunkKeys + 1  //
+                                                        : chunks * rule.enough_keys);
+      for (const int keys : {edge - 1, edge, edge + 1}) {
+        Scenario scenario = random_data({{q_len, keys}});
+        scenario.heads = 3;
+        scenario.head_size = 8;
+        scenario.rules.causal = true;
+        scenario.rules.sinks = {6, -kInfinity, 0};
+        Trial trial(scenario);
+        check(trial);
+        EXPECT_EQ(tree_of(trial).chunks, keys < edge ? chunks - 1 : chunks) << describe(scenario);
+      }
+    }
+  }
+}
+
+// With level scores, a key that two chunks share, or that neither has, shows in every row's LSE.
+TEST_P(LongShapes, ChunksOfAWindowMeetExactly) {
+  for (const int q_len : {1, 70}) {
+    Scenario scenario = level_scores(q_len, 9001);
+    scenario.head_size = 4;
+    scenario.v_values = [](const At& at) { return static_cast<float>(at.token % 97); };
     scenario.rules.causal = true;
-    scenario.rules.sinks = {6, -kInfinity, 0};
-    check(scenario);
-    scenario.rules.window_left = edge / 2 + 100;
-    check(scenario);
+    scenario.rules.window_left = 3 * detail::kPrefillChunks.enough_keys;
+    scenario.rules.window_first = q_len % 2 == 0 ? 0 : 5;
+    Trial trial(scenario);
+    check(trial);
+    EXPECT_GE(tree_of(trial).chunks, 3);
   }
 }
 

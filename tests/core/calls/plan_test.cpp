@@ -1,6 +1,7 @@
 // The interface for engines: support queries, workspaces, plans, and the three ways to run a job.
 #include <core/harness/back_end.hpp>
 #include <core/harness/executors.hpp>
+#include <hostattn/isa.hpp>
 #include <hostattn/thread_pool.hpp>
 
 #include <atomic>
@@ -126,6 +127,36 @@ TEST_F(Planned, RefusesBadIndices) {
   EXPECT_TRUE(trial.outputs_untouched());
 }
 
+TEST_F(Planned, KernelBindsToTwoNames) {
+  const auto [kind, isa] = plan.kernel(1);
+  EXPECT_EQ(kind, KernelKind::decode);
+  EXPECT_EQ(isa, plan.kernel(1).isa);
+  EXPECT_EQ(plan.kernel(2).kind, KernelKind::none);
+  EXPECT_EQ(plan.kernel(4).kind, KernelKind::none);
+}
+
+// A processor with AMX leaves its bf16 instructions unused until the process has permission, which any library may
+// obtain. This plan is made as if that had not yet happened.
+TEST(Plans, KeepTheirKernelsWhenTheProcessGainsFeatures) {
+  Scenario scenario = mixed_batch();
+  scenario.set_types(DType::bf16);
+  Trial trial(scenario);
+  trial.give_workspace(2 * kWorkers);
+  detail::Problem before{};
+  ASSERT_TRUE(succeeds(detail::lower(trial.call(), detail::Depth::memory, before)));
+  if (before.kernels.prefill->compute != detail::Compute::bf16) GTEST_SKIP() << "there is no bf16 kernel to gain";
+  detail::JobData job{};
+  job.problem = before;
+  before.kernels = detail::choose_kernels(before, before.kernels.backend->needs);
+  detail::PlanData plan{};
+  ASSERT_TRUE(succeeds(detail::make_plan(before, kWorkers, plan)));
+
+  ASSERT_TRUE(succeeds(detail::bind_job(plan, job)));
+  EXPECT_EQ(job.problem.kernels.prefill, before.kernels.prefill);
+  ASSERT_TRUE(succeeds(detail::run_job(job)));
+  EXPECT_EQ(trial.fault(), "");
+}
+
 // Shapes alone, as at model-load time.
 Call<mask::Causal> call_without_data(const Extents& q, std::int64_t kv_heads, std::int64_t keys) {
   bf16* const null = nullptr;
@@ -141,11 +172,107 @@ TEST(Plans, SupportQueryReadsNothing) {
   EXPECT_TRUE(fails(supports(call_without_data({1, 3, 1, 64}, 2, 1)), {"3 heads"}));
 }
 
-TEST(Plans, OneLongDecodeHasWorkForManyThreads) {
-  Call call = call_without_data({1, 8, 1, 128}, 1, 32768);
-  const Buffer memory = Buffer::sparse(workspace_size(call, 16).value);
+template <class Mask>
+std::int64_t tasks_of(Call<Mask> call, int workers) {
+  const Buffer memory = Buffer::sparse(workspace_size(call, workers).value);
   call.options.workspace = {memory.data(), memory.size()};
-  EXPECT_GE(Plan::make(call, 16).value.task_count(), 16);
+  const Result<Plan> plan = Plan::make(call, workers);
+  EXPECT_TRUE(succeeds(plan.status));
+  return plan.value.task_count();
+}
+
+// DeepSeek's latent attention, in decode.
+Call<mask::Causal> mla_without_data(std::int64_t batch, std::int64_t keys) {
+  Call call = call_without_data({batch, 128, 1, 576}, 1, keys);
+  bf16* const null = nullptr;
+  call.v = bnsd(null, {batch, 1, keys, 512});
+  call.out = bnsd(null, {batch, 128, 1, 512});
+  return call;
+}
+
+TEST(Plans, TasksFollowTheWorkers) {
+  for (const Call<mask::Causal>& call : {call_without_data({1, 8, 1, 128}, 1, 32768), mla_without_data(1, 2048),
+                                         call_without_data({1, 32, 64, 128}, 8, 8192)}) {
+    EXPECT_LE(tasks_of(call, 1), 8);
+    for (const int workers : {4, 16, 64}) EXPECT_GE(tasks_of(call, workers), workers);
+  }
+}
+
+TEST(Plans, ReproducibleDecodeSplitsItsKeys) {
+  Call call = call_without_data({1, 8, 1, 128}, 1, 32768);
+  call.options.reproducible = true;
+  EXPECT_GE(tasks_of(call, 16), 16);
+}
+
+TEST(Plans, ALargeBatchNeedsNoPartialResults) {
+  EXPECT_LE(tasks_of(mla_without_data(256, 16384), 64), 256 * 4);
+  for (const Precision precision : {Precision::automatic, Precision::f32, Precision::f16, Precision::int8}) {
+    Call call = mla_without_data(256, 16384);
+    call.options.precision = precision;
+    EXPECT_LT(workspace_size(call, 64).value, std::size_t{128} << 20) << name_of(precision);
+  }
+}
+
+// Decode over a cache of zeros, which takes no memory. It counts the threads that a job is spread over.
+class Spread : public testing::Test {
+ protected:
+  static constexpr int kThreads = 32;
+
+  template <class Mask>
+  Call<Mask> call_of(std::int64_t keys, Mask policy) {
+    InputView cache = bnsd(zeros_.data(), {1, 8, keys, 128});
+    cache.byte_strides = {0, 0, 0, sizeof(float)};
+    return {bnsd(zeros_.data(), {1, 32, 1, 128}), cache, cache, bnsd(out_.data(), {1, 32, 1, 128}), policy, {}};
+  }
+
+  template <class Planned, class Bound>
+  int threads_used(Call<Planned> planned, Call<Bound> bound) {
+    const Buffer memory = Buffer::sparse(workspace_size(planned, kThreads).value);
+    planned.options.workspace = {memory.data(), memory.size()};
+    Backwards executor(kThreads);
+    bound.options.executor = executor;
+    EXPECT_TRUE(succeeds(Plan::make(planned, kThreads).value.run(bound)));
+    return executor.indices_run();
+  }
+
+ private:
+  std::vector<float> zeros_ = std::vector<float>(std::size_t{32} * 128);
+  std::vector<float> out_ = zeros_;
+};
+
+TEST_F(Spread, AWindowInALongContextIsAsWideAsInAShortOne) {
+  const Call in_long = call_of(1 << 20, mask::Window{4095, 0});
+  EXPECT_EQ(threads_used(in_long, in_long), kThreads);
+  const Call in_chunk = call_of(1 << 20, mask::Chunked{4096});
+  EXPECT_EQ(threads_used(in_chunk, in_chunk), kThreads);
+}
+
+TEST_F(Spread, FollowsTheMaskThatIsBound) {
+  const Call window = call_of(8192, mask::Window{127, 0});
+  const Call full = call_of(8192, mask::None{});
+  EXPECT_EQ(threads_used(window, full), kThreads);
+  EXPECT_LE(threads_used(full, window), 2);
+  EXPECT_EQ(tasks_of(window, kThreads), tasks_of(full, kThreads));
+}
+
+struct OneHeadSeesAll {
+  static mask::KeyRange keys(const mask::Query& query) {
+    return {query.head == 29 ? 0 : query.kv_len - 8, query.kv_len};
+  }
+};
+
+TEST_F(Spread, FollowsEveryHeadOfAUsersPolicy) {
+  const Call call = call_of(32768, OneHeadSeesAll{});
+  EXPECT_GE(threads_used(call, call), 16);
+}
+
+TEST(Plans, AWorkspaceServesFewerWorkersToo) {
+  for (const Call<mask::Causal>& call : {call_without_data({3, 8, 1, 128}, 2, 30000), mla_without_data(5, 9000),
+                                         call_without_data({1, 32, 64, 128}, 8, 8192)}) {
+    for (int workers = 1; workers < 300; ++workers) {
+      ASSERT_LE(workspace_size(call, workers).value, workspace_size(call, workers + 1).value) << workers;
+    }
+  }
 }
 
 TEST(Plans, WorkspaceDoesNotGrowAsQueriesTimesKeys) {
@@ -165,11 +292,15 @@ void expect_bound_covers_smaller_calls(const Extents& q, std::int64_t kv_heads, 
       const std::vector<std::int32_t> kv_lens(q_lens.size(), kv_len);
       call.options.q_lens = q_lens;
       call.options.kv_lens = kv_lens;
-      for (const Isa isa : {Isa::portable, Isa::automatic}) {
-        call.options.isa = isa;
+      for (const Target& target : targets()) {
+        if (!isa_available(target.isa)) continue;
+        call.options.isa = target.isa;
+        call.options.precision = target.precision;
+        call.options.reproducible = target.reproducible;
         const Result<std::size_t> exact = workspace_size(call, workers);
         ASSERT_TRUE(succeeds(exact.status));
-        ASSERT_LE(exact.value, bound.value) << testing::PrintToString(q) << ' ' << q_len << 'x' << kv_len;
+        ASSERT_LE(exact.value, bound.value)
+            << testing::PrintToString(q) << ' ' << q_len << 'x' << kv_len << ' ' << target;
       }
     }
   }

@@ -25,6 +25,19 @@ TEST(WorkspaceBuffer, GrowsAlignedAndNeverShrinks) {
   }
 }
 
+// It keeps each block that it outgrows, so an engine that asks for a little more at every step must rarely get a new
+// one.
+TEST(WorkspaceBuffer, MovesOnlyWhenItHasDoubled) {
+  WorkspaceBuffer buffer;
+  int moves = 0;
+  for (std::size_t size = 1024; size <= 16384; size += 64) {
+    const void* before = buffer.workspace().data;
+    ASSERT_TRUE(buffer.reserve(size).ok());
+    moves += buffer.workspace().data != before ? 1 : 0;
+  }
+  EXPECT_EQ(moves, 5);
+}
+
 TEST(WorkspaceBuffer, KeepsItsMemoryThroughFailuresAndMoves) {
   WorkspaceBuffer first;
   ASSERT_TRUE(first.reserve(100).ok());

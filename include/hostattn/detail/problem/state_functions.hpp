@@ -22,8 +22,11 @@ struct StateFunctions {
   // Writes the rows past a sequence's length, in the first of the task's KV heads.
   void (*pad)(const Task& task);
 
-  // Combines the partial results of all the KV splits of a Q block, in order.
-  void (*merge_splits)(const Task& task);
+  // Merges `rows` stored states of `right` into those of `left`. An empty state changes no bit of the other.
+  void (*merge_blocks)(const Geometry& geometry, Index rows, float* left, const float* right);
+
+  // Writes the output from the states in `task.states`, in the first of the task's KV heads.
+  void (*finish_block)(const Task& task);
 
   // Combines `count` states of one row into `values`, which may be those of one of them.
   RowState (*merge_states)(const RowState* states, Index count, Index channels, float* values);

@@ -1,7 +1,7 @@
-// A unit of work, and the scratch memory that a kernel gets for it.
+// What a kernel is given: a Q block, a range of keys, and memory to work in.
 //
-// The rows of one KV head of one sequence are its queries times the query heads of the group: row r is query
-// r / group, in the group's head r % group.
+// The rows of one KV head of one sequence are its queries times the query heads of the GQA group: row r is query
+// r / group, in the group's head r % group. A Q block is a run of those rows.
 #pragma once
 
 #include <hostattn/detail/base/arithmetic.hpp>
@@ -15,31 +15,25 @@ namespace hostattn::detail {
 // No kernel has a longer tile of keys.
 inline constexpr Index kMaxTileKeys = 256;
 inline constexpr Index kMaxHeadsPerTask = 8;
-inline constexpr Index kMaxSplits = 64;
 
+// Which kernel computes a Q block. `padding` writes the rows of a padded output that lie past a sequence's length.
 enum class WorkKind { prefill, decode, padding };
 
-// Some rows of a sequence against some of its keys. A task is a work item in one or a few KV heads.
+// One Q block against one range of keys, which may be empty.
 struct WorkItem {
   WorkKind kind;
   Index sequence;
   Index first_row;
   Index rows;
   KeyRange keys;
-  Index split;  // which of the `splits` items with these rows it is
-  Index splits;
-  Index first_partial;  // if splits > 1: rows of partial results, laid out [split][kv head][row]
-  Index first_counter;  // if splits > 1: for each KV head, how many splits have finished
-  double cost;          // of one KV head
-  Index heads_per_task;
-  Index first_task;
 };
 
-// A row of partial results holds the values, padded to 16, and then the maximum and the sum on a line of their own.
+// The floats that a stored softmax state takes: its values, padded to 16, and then a cache line with its max and sum.
 HOSTATTN_INLINE constexpr Index partial_stride(const Geometry& geometry) {
   return round_up(geometry.value_size, kNzBlock) + kNzBlock;
 }
 
+// A work item in one or a few neighbouring KV heads.
 struct Task {
   const Problem* problem;
   const WorkItem* item;
@@ -48,6 +42,7 @@ struct Task {
   Index kv_head_count;  // this one and those that follow it
   float* states;        // receives the softmax states, as [KV head][row]; null if the rows go to the output
   std::byte* scratch;   // of the size that the kernel states, aligned to a cache line
+  Index prefetch_end;   // this thread goes on to the keys from item->keys.end up to here, so they may be prefetched
 };
 
 inline namespace HOSTATTN_ABI_NAMESPACE {

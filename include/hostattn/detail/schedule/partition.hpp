@@ -1,73 +1,123 @@
-// How a sequence is cut into work items. It depends on the geometry and the sequence's own lengths alone, never on the
-// threads, the batch mates or the layout: that is why those cannot change a result's bits.
+// How large a task is: the rows of its Q block, its KV heads and its chunks of keys. All three may follow the workers
+// and the batch, because none changes a row's bits.
 #pragma once
 
 #include <hostattn/detail/base/arithmetic.hpp>
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/problem/backend.hpp>
 #include <hostattn/detail/problem/task.hpp>
+#include <hostattn/detail/schedule/cost.hpp>
+#include <hostattn/detail/schedule/merge_tree.hpp>
+
+#include <algorithm>
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-// A sequence's keys are split until it has `tasks` tasks, or a split would have fewer than `min_keys`.
-struct SplitRule {
-  Index tasks;
-  Index min_keys;
-};
+// A thread's stack of softmax states should stay in its L2 cache, so deep trees get lower Q blocks and fewer heads.
+inline constexpr Index kStackBytes = Index{704} << 10;
 
-// Prefill splits less: it has more rows of partial results to keep, and to merge.
-inline constexpr SplitRule kDecodeSplits{kMaxSplits, 1024};
-inline constexpr SplitRule kPrefillSplits{16, 1536};
-
-inline Index group_size(const Geometry& geometry) { return geometry.heads / geometry.kv_heads; }
-
-// With `reproducible`, the kernel must not depend on how many rows there are, so it is always prefill.
-inline bool takes_decode_kernel(const Problem& problem, Index q_len) {
-  const DecodeKernel& decode = problem.kernels.backend->decode;
-  const Index rows = q_len * group_size(problem.geometry);
-  return !problem.geometry.reproducible && rows <= decode.max_rows && decode.is_faster(problem, rows);
+// The rows whose states fit in that stack, for a tree of this many chunks.
+inline Index stack_rows(const Geometry& geometry, Index chunks) {
+  if (chunks == 1) return kMaxExtent;
+  return kStackBytes / (stack_depth(chunks) * partial_stride(geometry) * Index{sizeof(float)});
 }
 
-struct Partition {
+inline Index tallest_block(const Geometry& geometry, const PrefillKernel& prefill, Index chunks) {
+  const Index fitting = round_down(stack_rows(geometry, chunks), prefill.panel_rows);
+  return least(prefill.max_block_rows(geometry), most(fitting, prefill.panel_rows));
+}
+
+inline Index lowest_block(const PrefillKernel& prefill) { return divide_up(prefill.panel_rows, 2); }
+
+// The largest task of a sequence. It depends on no mask, so a workspace that is sized by it serves every layer.
+struct TaskLimits {
+  Index block_rows;
+  Index kv_heads;
+  Index chunks;
+};
+
+inline TaskLimits task_limits(const Problem& problem, WorkKind kind, Index rows, Index kv_len) {
+  const Geometry& geometry = problem.geometry;
+  const Index chunks = most_chunks(geometry, kind, rows, kv_len);
+  const Index heads = least(geometry.kv_heads, kMaxHeadsPerTask);
+  if (kind == WorkKind::decode) return {rows, clamp(stack_rows(geometry, chunks) / rows, 1, heads), chunks};
+  return {least(rows, tallest_block(geometry, *problem.kernels.prefill, chunks)), chunks == 1 ? heads : 1, chunks};
+}
+
+// The costs up to which a task is left whole, when `workers` threads share work that costs `total`. These and the
+// constants below were tuned on Zen 4 and Zen 5, with two threads and in the simulation of bench/scaling.cpp.
+class Grain {
+ public:
+  Grain(double total, Index workers) : total_(total), workers_(workers) {}
+
+  // A kernel with several KV heads can prefetch one while it computes another, and reads longer runs of a cache whose
+  // heads lie side by side. Past kEnough that gains nothing more.
+  [[nodiscard]] double for_heads() const {
+    constexpr double kEnough = 16e6;
+    return workers_ == 1 ? kEnough : std::min(share(4), kEnough);
+  }
+
+  // A KV split leaves partial results in memory, which are small in decode and large in prefill.
+  [[nodiscard]] double for_splits(WorkKind kind) const {
+    return workers_ == 1 ? 2 * total_ : share(kind == WorkKind::decode ? 8 : 4) * split_factor_;
+  }
+
+  // How many of the workers a sequence of this cost should keep busy.
+  [[nodiscard]] double workers_for(double cost) const {
+    return std::min(cost / total_ * static_cast<double>(workers_), cost / kSmallestTask);
+  }
+
+  void split_less() { split_factor_ *= 2; }
+  void halve_workers() { workers_ = divide_up(workers_, 2); }
+
+ private:
+  static constexpr double kSmallestTask = 4.5e5;  // a smaller one is mostly its own start and finish
+
+  [[nodiscard]] double share(Index tasks_per_worker) const {
+    return std::max(total_ / static_cast<double>(tasks_per_worker * workers_), kSmallestTask);
+  }
+
+  double total_;
+  Index workers_;
+  double split_factor_ = 1;
+};
+
+// What the schedule knows of a sequence before it has chosen the tasks.
+struct SequenceWork {
   WorkKind kind;
   Index rows;
-  Index block_rows;
-  Index blocks;
-  Index split_keys;
-  Index splits;
+  TaskLimits limits;
+  MergeTree tree;
+  double cost;
 };
 
-// The sequence has at least one query.
-inline Partition partition_sequence(const Problem& problem, const Sequence& sequence) {
-  const Geometry& geometry = problem.geometry;
+// The height of a sequence's Q blocks, for `workers` threads. Tall blocks share the packing of each tile among more
+// rows, so this is the tallest with which the last thread finishes soonest. `skew` is the longest row over the mean.
+inline Index choose_block_rows(const Problem& problem, const SequenceWork& work, double workers, double skew) {
+  constexpr Index kEnoughRounds = 8;
   const PrefillKernel& prefill = *problem.kernels.prefill;
-  const bool decode = takes_decode_kernel(problem, sequence.q_len);
-  Partition partition{};
-  partition.kind = decode ? WorkKind::decode : WorkKind::prefill;
-  partition.rows = sequence.q_len * group_size(geometry);
-  const Index even_rows = divide_up(partition.rows, divide_up(partition.rows, prefill.max_block_rows(geometry)));
-  partition.block_rows = least(round_up(even_rows, prefill.panel_rows), partition.rows);
-  partition.blocks = divide_up(partition.rows, partition.block_rows);
+  const bool quantises = prefill.compute == Compute::i16 || prefill.compute == Compute::i8;
+  const Index packing_rows = quantises ? 64 : 16;  // packing a tile takes as long as computing this many rows of it
+  const auto tasks_per_block = static_cast<double>(problem.geometry.kv_heads * work.tree.chunks);
+  const auto even_height = [&](Index limit) {
+    const Index step = limit < prefill.panel_rows ? limit : prefill.panel_rows;
+    return least(round_up(divide_up(work.rows, divide_up(work.rows, limit)), step), work.rows);
+  };
 
-  const SplitRule rule = decode ? kDecodeSplits : kPrefillSplits;
-  const Index wanted = least(rule.tasks / (partition.blocks * geometry.kv_heads), sequence.kv_len / rule.min_keys);
-  const Index keys = most(sequence.kv_len, 1);
-  const bool split = wanted > 1 && !geometry.reproducible;
-  partition.split_keys =
-      split ? round_up(divide_up(keys, wanted), decode ? problem.kernels.backend->decode.tile_keys : prefill.tile_keys)
-            : keys;
-  partition.splits = divide_up(keys, partition.split_keys);
-  return partition;
-}
-
-// The most rows of partial results that `batch` sequences can need, if each has at most `rows` per KV head and
-// `keys`, and all together have at most `total_rows`.
-inline Index bound_partial_rows(const Geometry& geometry, SplitRule rule, Index batch, Index rows, Index total_rows,
-                                Index keys) {
-  const Index splits = least(rule.tasks / geometry.kv_heads, keys / rule.min_keys);
-  if (splits <= 1) return 0;
-  return least(batch * rule.tasks * rows, splits * geometry.kv_heads * total_rows);
+  Index best = 0;
+  double best_time = 0;
+  for (Index limit = round_up(work.limits.block_rows, prefill.panel_rows);;) {
+    const Index height = even_height(limit);
+    const Index rounds = pieces_of(tasks_per_block * static_cast<double>(divide_up(work.rows, height)), workers);
+    const double time = static_cast<double>(height + packing_rows) * std::max(static_cast<double>(rounds), skew);
+    if (best == 0 || time < best_time) {
+      best = height;
+      best_time = time;
+    }
+    if (rounds >= kEnoughRounds || limit <= lowest_block(prefill)) return best;
+    limit = most(limit - prefill.panel_rows, lowest_block(prefill));
+  }
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

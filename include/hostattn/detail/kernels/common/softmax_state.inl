@@ -1,28 +1,59 @@
-// A row's softmax state is a value: it can be merged with another, and written out. Split keys, sinks and the public
-// merge all go through here, and so does the one definition of a row that sees no key.
+// A row's softmax state is a value: it can be stored, merged with another, and written out. KV splits, sinks and the
+// public merge all go through here, and so does the one definition of a row that sees no key.
 
 inline constexpr float kZeroRow[kMaxHeadSize] = {};
 
-// At most kMaxSplits states. An empty one is left out, because its values may be 0 times NaN.
-inline RowState merge_states(const RowState* states, Index count, Index channels, float* values) {
-  RowState merged{values, kLowest, 0};
-  for (Index i = 0; i < count; ++i) merged.max = states[i].max > merged.max ? states[i].max : merged.max;
+// A stored state takes partial_stride floats.
+HOSTATTN_INLINE RowState stored_state(const float* stored, Index channels) {
+  const float* statistics = stored + round_up(channels, kNzBlock);
+  return {stored, statistics[0], statistics[1]};
+}
 
-  const float* sources[kMaxSplits];
-  float weights[kMaxSplits];
-  Index used = 0;
-  for (Index i = 0; i < count; ++i) {
-    if (states[i].sum == 0) continue;
-    sources[used] = states[i].values;
-    weights[used] = exp_of_difference(states[i].max, merged.max);
-    merged.sum += weights[used++] * states[i].sum;
+HOSTATTN_INLINE void copy_values(const float* from, Index channels, float* to) {
+  if (from == to) return;
+  for (Index c = 0; c < channels; c += kLanes) store(to + c, load(from + c));
+}
+
+HOSTATTN_INLINE void store_state(const RowState& state, Index channels, float* stored) {
+  copy_values(state.values, channels, stored);
+  float* statistics = stored + round_up(channels, kNzBlock);
+  statistics[0] = state.max;
+  statistics[1] = state.sum;
+}
+
+// Into `values`, which may be those of either. If one state is empty the result is the other, to the bit: that lets the
+// schedule skip hidden keys, and leaves unread the empty state's values, which may be 0 times NaN.
+inline RowState merge_pair(const RowState& left, const RowState& right, Index channels, float* values) {
+  if (left.sum == 0 || right.sum == 0) {
+    const RowState& other = right.sum == 0 ? left : right;
+    copy_values(other.values, channels, values);
+    return {values, other.max, other.sum};
   }
+  const float row_max = right.max > left.max ? right.max : left.max;
+  const Vec left_weight = exp_nonpositive(splat(left.max - row_max));
+  const Vec right_weight = exp_nonpositive(splat(right.max - row_max));
   for (Index c = 0; c < channels; c += kLanes) {
-    Vec sum = zeros();
-    for (Index i = 0; i < used; ++i) sum = multiply_add(splat(weights[i]), load(sources[i] + c), sum);
-    store(values + c, sum);
+    store(values + c, multiply_add(right_weight, load(right.values + c), left_weight * load(left.values + c)));
   }
+  // In vectors too, so that the compiler cannot choose a different product to fuse wherever this is inlined.
+  return {values, row_max, first_lane(multiply_add(right_weight, splat(right.sum), left_weight * splat(left.sum)))};
+}
+
+// In order. `values` may be those of the first or the second.
+inline RowState merge_states(const RowState* states, Index count, Index channels, float* values) {
+  const RowState empty{kZeroRow, kLowest, 0};
+  RowState merged = merge_pair(count > 0 ? states[0] : empty, count > 1 ? states[1] : empty, channels, values);
+  for (Index i = 2; i < count; ++i) merged = merge_pair(merged, states[i], channels, values);
   return merged;
+}
+
+inline void merge_blocks(const Geometry& geometry, Index rows, float* left, const float* right) {
+  const Index channels = geometry.value_size;
+  const Index stride = partial_stride(geometry);
+  for (Index r = 0; r < rows; ++r, left += stride, right += stride) {
+    store_state(merge_pair(stored_state(left, channels), stored_state(right, channels), channels, left), channels,
+                left);
+  }
 }
 
 // Writes the normalised row, and its log-sum-exp unless `lse` is null.

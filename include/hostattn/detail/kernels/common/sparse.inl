@@ -76,6 +76,7 @@ class ListRunner {
     task.item = &item;
     task.sequence.kv_len = count;
     task.states = states;
+    task.prefetch_end = count;
     run_kernel_on_each_head(task);
   }
 
