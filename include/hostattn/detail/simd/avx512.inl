@@ -133,23 +133,36 @@ HOSTATTN_INLINE void store_sums(float* to, Vec a, Vec b, Vec c, Vec d) {
   _mm_storeu_ps(to, sum_of_quarters(low_pairs(ab, cd) + high_pairs(ab, cd)));
 }
 
-// The loads move whole 16-byte quarters into place, which leaves a 4 x 4 transposition within each quarter.
+// Transposes the 4 x 4 square in each quarter of four vectors, and stores the results.
+HOSTATTN_INLINE void store_transposed_quarters(const Vec (&row)[4], float* to, Index stride) {
+  const Vec low01 = zip_low(row[0], row[1]), high01 = zip_high(row[0], row[1]);
+  const Vec low23 = zip_low(row[2], row[3]), high23 = zip_high(row[2], row[3]);
+  store(to, low_pairs(low01, low23));
+  store(to + stride, high_pairs(low01, low23));
+  store(to + 2 * stride, low_pairs(high01, high23));
+  store(to + 3 * stride, high_pairs(high01, high23));
+}
+
+HOSTATTN_INLINE Vec load_halves(const float* low, const float* high) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(low)), _mm256_loadu_ps(high), 1);
+}
+
+// The loads and one shuffle move whole 16-byte quarters into place, which leaves a transposition within each quarter.
 inline void transpose(const float* from, Index from_stride, float* to, Index to_stride) {
-  for (Index column = 0; column < kLanes; column += 4) {
-    Vec row[4];
+  HOSTATTN_UNROLL
+  for (Index column = 0; column < kLanes; column += 8) {
+    Vec left[4];
+    Vec right[4];
     HOSTATTN_UNROLL
     for (Index i = 0; i < 4; ++i) {
       const float* first = from + i * from_stride + column;
-      const __m256 low = _mm256_loadu2_m128(first + 4 * from_stride, first);
-      const __m256 high = _mm256_loadu2_m128(first + 12 * from_stride, first + 8 * from_stride);
-      row[i] = _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+      const Vec upper = load_halves(first, first + 4 * from_stride);
+      const Vec lower = load_halves(first + 8 * from_stride, first + 12 * from_stride);
+      left[i] = _mm512_maskz_shuffle_f32x4(kAllLanes, upper, lower, 0x88);
+      right[i] = _mm512_maskz_shuffle_f32x4(kAllLanes, upper, lower, 0xdd);
     }
-    const Vec low01 = zip_low(row[0], row[1]), high01 = zip_high(row[0], row[1]);
-    const Vec low23 = zip_low(row[2], row[3]), high23 = zip_high(row[2], row[3]);
-    store(to + column * to_stride, low_pairs(low01, low23));
-    store(to + (column + 1) * to_stride, high_pairs(low01, low23));
-    store(to + (column + 2) * to_stride, low_pairs(high01, high23));
-    store(to + (column + 3) * to_stride, high_pairs(high01, high23));
+    store_transposed_quarters(left, to + column * to_stride, to_stride);
+    store_transposed_quarters(right, to + (column + 4) * to_stride, to_stride);
   }
 }
 

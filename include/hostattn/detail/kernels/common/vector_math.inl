@@ -55,19 +55,27 @@ HOSTATTN_INLINE void evaluate(const float (&polynomial)[kTerms], const Vec (&x)[
   }
 }
 
-// e^x for x <= 0, in place, with one of the polynomials above. It is exactly 1 at 0 and NaN for NaN. In the kernels'
+// 2^x for x <= 0, in place, with one of the polynomials above. It is exactly 1 at 0 and NaN for NaN. In the kernels'
 // floating-point mode it is exactly 0 below 2^-126, and at -inf.
 template <std::size_t kCount, std::size_t kTerms>
-HOSTATTN_INLINE void exp_nonpositive(Vec (&x)[kCount], const float (&polynomial)[kTerms]) {
+HOSTATTN_INLINE void exp2_nonpositive(Vec (&x)[kCount], const float (&polynomial)[kTerms]) {
   Vec whole[kCount];
   Vec fraction[kCount];
   HOSTATTN_UNROLL
-  for (std::size_t i = 0; i < kCount; ++i) fraction[i] = split_exponent(x[i] * splat(kLog2OfE), whole[i]);
+  for (std::size_t i = 0; i < kCount; ++i) fraction[i] = split_exponent(x[i], whole[i]);
   evaluate(polynomial, fraction, x);
   HOSTATTN_UNROLL
   for (std::size_t i = 0; i < kCount; ++i) {
     x[i] = times_power_of_two(multiply_add(fraction[i], x[i], splat(1.0F)), whole[i]);
   }
+}
+
+// e^x, likewise.
+template <std::size_t kCount, std::size_t kTerms>
+HOSTATTN_INLINE void exp_nonpositive(Vec (&x)[kCount], const float (&polynomial)[kTerms]) {
+  HOSTATTN_UNROLL
+  for (Vec& each : x) each = each * splat(kLog2OfE);
+  exp2_nonpositive(x, polynomial);
 }
 
 // As precise as f32.

@@ -10,6 +10,7 @@
 #include <hostattn/detail/kernels/prefill/pack_float.inl>
 #include <hostattn/detail/kernels/prefill/arithmetic.inl>
 #include <hostattn/detail/kernels/prefill/tiles.inl>
+#include <hostattn/detail/kernels/prefill/panels.inl>
 #include <hostattn/detail/kernels/prefill/outliers.inl>
 #include <hostattn/detail/kernels/prefill/prefill.inl>
 // clang-format on

@@ -3,7 +3,8 @@
 
 struct Arithmetic {
   Compute compute;
-  Index pack;          // elements in a word
+  Index pack;  // elements in a word
+  Index tile_keys;
   Index channel_step;  // rows of Q and K are padded with zeros to a multiple of this
   Index key_step;      // keys are the height of one product and the depth of the other
   Index height_step;   // of V's channels
@@ -30,6 +31,7 @@ constexpr decltype(Arithmetic::find_q_offsets) offset_finder() {
 template <class Packer, class QkGemm, class PvGemm = QkGemm>
 inline constexpr Arithmetic kArithmetic{Packer::kCompute,
                                         Packer::kPack,
+                                        prefill_tile(Packer::kPack),
                                         most(Packer::kChannelStep, Index{Packer::kPack} * QkGemm::kDepthStep),
                                         most(QkGemm::kHeightStep, Index{Packer::kPack} * PvGemm::kDepthStep),
                                         PvGemm::kHeightStep,

@@ -4,16 +4,22 @@
 // The most vectors that are rotated together: 128 channels on AVX-512, and 64 elsewhere.
 inline constexpr Index kMaxRotatedVectors = most(8, 64 / kLanes);
 
-// The butterflies between the lanes of one vector.
-template <int kDistance = 1>
-HOSTATTN_INLINE Vec rotate_lanes(Vec x) {
-  if constexpr (kDistance < kLanes) {
-    float signs[kLanes];
-    HOSTATTN_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) signs[lane] = (lane & kDistance) == 0 ? 1.0F : -1.0F;
-    return rotate_lanes<2 * kDistance>(multiply_add(x, load(signs), swap_lanes<kDistance>(x)));
-  }
-  return x;
+// -1 in the lanes whose number has the bit kDistance, and 1 in the others.
+template <int kDistance>
+HOSTATTN_INLINE Vec lane_signs() {
+  static constexpr float kSigns[4][16] = {{1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1},
+                                          {1, 1, -1, -1, 1, 1, -1, -1, 1, 1, -1, -1, 1, 1, -1, -1},
+                                          {1, 1, 1, 1, -1, -1, -1, -1, 1, 1, 1, 1, -1, -1, -1, -1},
+                                          {1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1, -1}};
+  return load(kSigns[kDistance == 8 ? 3 : kDistance / 2]);
+}
+
+// The butterflies between the lanes of each vector. The vectors take each step together, to hide its latency.
+template <int kDistance, std::size_t kCount>
+HOSTATTN_INLINE void rotate_lanes(Vec (&x)[kCount]) {
+  HOSTATTN_UNROLL
+  for (Vec& each : x) each = multiply_add(each, lane_signs<kDistance>(), swap_lanes<kDistance>(each));
+  if constexpr (2 * kDistance < kLanes) rotate_lanes<2 * kDistance>(x);
 }
 
 // 1 / sqrt(count), for a power of two.
@@ -21,10 +27,9 @@ constexpr float inverse_root(Index count) {
   return count <= 2 ? (count == 1 ? 1 : 0.70710678F) : inverse_root(count / 4) / 2;
 }
 
-// Rotates `vectors` vectors in place, in blocks whose sizes are powers of two, largest first. Returns the largest
-// magnitudes among the results and `largest`.
+// Rotates `vectors` vectors in place, in blocks whose sizes are powers of two, largest first.
 template <Index kVectors = kMaxRotatedVectors>
-HOSTATTN_INLINE Vec rotate_row(float* row, Index vectors, Vec largest) {
+HOSTATTN_INLINE void rotate_row(float* row, Index vectors) {
   for (; vectors >= kVectors; vectors -= kVectors, row += kVectors * kLanes) {
     Vec x[kVectors];
     HOSTATTN_UNROLL
@@ -39,13 +44,11 @@ HOSTATTN_INLINE Vec rotate_row(float* row, Index vectors, Vec largest) {
         x[i | distance] = difference;
       }
     }
+    rotate_lanes<1>(x);
     HOSTATTN_UNROLL
-    for (Index i = 0; i < kVectors; ++i) {
-      x[i] = rotate_lanes(x[i]);
-      store(row + i * kLanes, x[i]);
-      largest = max_magnitude(largest, x[i]);
-    }
+    for (Index i = 0; i < kVectors; ++i) store(row + i * kLanes, x[i]);
   }
-  if constexpr (kVectors > 1) return rotate_row<kVectors / 2>(row, vectors, largest);
-  return largest;
+  if constexpr (kVectors > 1) {
+    if (vectors != 0) rotate_row<kVectors / 2>(row, vectors);
+  }
 }

@@ -3,16 +3,20 @@
 // Operands are arrays of 32-bit words, typed as float. A word holds one f32, two 16-bit or four 8-bit elements that are
 // neighbours along a product's depth: the VNNI layout.
 
-// Tiles of keys start at multiples of their size, so a row meets the same tiles whatever task it is in. It is a
-// multiple of the micro-kernels' heights, and of AMX's depth of 64 bytes.
-inline constexpr Index kPrefillTile = kBlockHeight == 6 ? 96 : 128;
+// The keys in a tile, for words of `pack` elements. Tiles start at multiples of their size, so a row meets the same
+// tiles whatever task it is in. It is a multiple of the micro-kernels' heights, and of AMX's depth of 64 bytes. 8-bit
+// products are so fast that PV's epilogue needs twice the keys to pay for it.
+constexpr Index prefill_tile(Index pack) { return (kBlockHeight == 6 ? 96 : 128) * (pack == 4 ? 2 : 1); }
+
+inline constexpr Index kMaxPrefillTile = prefill_tile(4);
+static_assert(kMaxPrefillTile <= kMaxTileKeys);
 
 // Packing a tile costs an integer kernel about as much as using it for 40 rows, on Zen 5. So Q blocks are tall.
-inline constexpr Index kMaxBlockRows = 512;
+inline constexpr Index kMaxBlockRows = 1024;
 
 // Rows of Q, K and V are read and packed this many at a time.
 inline constexpr Index kPackRows = 16;
-static_assert(kPrefillTile % kPackRows == 0 && kPackRows % kLanes == 0);
+static_assert(prefill_tile(1) % kPackRows == 0 && kPackRows % kLanes == 0);
 
 // The left operand of a GEMM: entry (i, k) is words[i * row_stride + k * depth_stride].
 struct AOperand {
@@ -25,10 +29,16 @@ struct AOperand {
 struct alignas(kCacheLine) PanelState {
   static constexpr Index kRows = most(kPanelRows, kPackRows);
 
-  float q_scale[kRows];   // turns a row's products with K into scores, together with each key's own scale
-  float q_offset[kRows];  // words that cancel the offset of unsigned keys
-  float row_max[kRows];
+  // A row's scale turns its products with K into scores. It comes late, inside the exponential, where it is free; but
+  // early if the masks compute with the scores. The other of the two is 1.
+  float late_scale[kRows];
+  float early_scale[kRows];
+  bool any_early;
+
+  alignas(kCacheLine) float q_offset[kRows];  // words that cancel the offset of unsigned keys
+  float row_max[kRows];                       // before the late scale
   float row_sum[kRows];
+  float rounded_sum[kRows];  // bf16 only: the sum of the weights as PV gets them
 };
 
 // kPanelRows query rows, held in the lanes. So the online softmax has no horizontal step, and no row's arithmetic
@@ -38,6 +48,12 @@ struct Panel {
   float* outputs;  // [channel][row]
   PanelState* state;
 };
+
+// Some of a panel's rows: bit r stands for row r.
+using RowSet = std::uint32_t;
+static_assert(kPanelRows <= 32);
+
+HOSTATTN_INLINE bool contains(RowSet rows, Index r) { return (rows >> r & 1U) != 0; }
 
 // What the online softmax of one tile hands to PV: outputs = outputs * rescale + step * (V^T weights).
 struct alignas(kCacheLine) TileFactors {
@@ -51,9 +67,9 @@ enum Outlier : std::uint8_t { kOutlierKey = 1, kOutlierValue = 2 };
 
 // A tile of K and V, packed once for all the panels of a Q block. Arrays are indexed from the tile's first key.
 struct alignas(kCacheLine) PackedTile {
-  float k_scale[kPrefillTile];  // these two for integers only
-  float v_scale[kPrefillTile];
-  std::uint8_t outliers[kPrefillTile];
+  float k_scale[kMaxPrefillTile];  // these two for integers only
+  float v_scale[kMaxPrefillTile];
+  std::uint8_t outliers[kMaxPrefillTile];
   bool has_outliers;
   float value_limit;  // a value with a larger element is an outlier
   Matrix keys;        // [key][word]
@@ -73,21 +89,23 @@ struct PrefillScratch {
   float* staging;  // rows on their way into or out of a packed layout
 };
 
-// Each compute type fits in the room that f32 needs.
+// Enough for every compute type.
 inline PrefillScratch lay_out_prefill_scratch(Arena& arena, const Geometry& geometry, Index block_rows) {
   const Index rows = round_up(block_rows, kPanelRows);
-  const Index key_stride = tile_stride(round_up(geometry.head_size, kCacheLine));
+  const Index padded_channels = round_up(geometry.head_size, kCacheLine);
+  const Index key_stride = tile_stride(padded_channels);
   const Index value_stride = tile_stride(geometry.value_size);
   PrefillScratch scratch{};
   scratch.rows = arena.take<TaskRow>(rows);
   scratch.states = arena.take<PanelState>(rows / kPanelRows);
   scratch.queries = arena.take<float>(rows * round_up(geometry.head_size, kNzBlock));
   scratch.outputs = arena.take<float>(rows * round_up(geometry.value_size, kNzBlock));
-  scratch.scores = arena.take<float>(kPrefillTile * kPanelRows);
-  scratch.bias = arena.take<float>(kPanelRows * kPrefillTile);
+  scratch.scores = arena.take<float>(kMaxPrefillTile * kPanelRows);
+  scratch.bias = arena.take<float>(kPanelRows * kMaxPrefillTile);
   scratch.tile = arena.take<PackedTile>(1);
-  scratch.keys = arena.take<float>(kPrefillTile * key_stride);
-  scratch.values = arena.take<float>(kPrefillTile * value_stride);
+  scratch.keys =
+      arena.take<float>(most(prefill_tile(1) * key_stride, kMaxPrefillTile * tile_stride(padded_channels / 4)));
+  scratch.values = arena.take<float>(prefill_tile(1) * value_stride);
   scratch.staging = arena.take<float>(kPackRows * most(key_stride, value_stride));
   return scratch;
 }
@@ -98,10 +116,10 @@ inline Index prefill_scratch_bytes(const Geometry& geometry, Index block_rows) {
   return arena.used();
 }
 
-// The more rows share a packed tile the better, while their queries and outputs stay in half of a 1 MiB L2 cache.
+// The more rows share a packed tile the better, while their queries and outputs fit in a 1 MiB L2 cache beside it.
 template <int kPack>
 Index max_block_rows(const Geometry& geometry) {
-  constexpr Index kWords = (Index{kPack == 1 ? 256 : 640} << 10) / 4;
+  constexpr Index kWords = (Index{640} << 10) / 4;
   const Index fitting = kWords / (divide_up(geometry.head_size, kPack) + geometry.value_size);
   return clamp(round_down(fitting, kPanelRows), 64, kMaxBlockRows);
 }

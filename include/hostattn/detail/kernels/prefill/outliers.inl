@@ -29,7 +29,7 @@ class TileOutliers {
       const float* value = tiles.read_value(start + j);
       for (Index c = 0; c < channels; ++c) {
         for (Index r = 0; r < rows_ && !is_finite(value[c]); ++r) {
-          if ((seen_by_[j] >> r & 1U) != 0) work_.panel.outputs[c * kPanelRows + r] += value[c];
+          if (contains(seen_by_[j], r)) work_.panel.outputs[c * kPanelRows + r] += value[c];
         }
       }
     }
@@ -37,18 +37,16 @@ class TileOutliers {
 
   // After PV, in the other compute types: a sum of NaN sends the rows that see them to the f32 kernel.
   void spoil_sums() const {
-    std::uint32_t spoilt = 0;
+    RowSet spoilt = 0;
     for (Index j = work_.indices.begin; j < work_.indices.end; ++j) spoilt |= seen_by_[j];
     for (Index r = 0; r < rows_; ++r) {
-      if ((spoilt >> r & 1U) != 0) work_.panel.state->row_sum[r] = std::numeric_limits<float>::quiet_NaN();
+      if (contains(spoilt, r)) work_.panel.state->row_sum[r] = std::numeric_limits<float>::quiet_NaN();
     }
   }
 
  private:
-  static_assert(kPanelRows <= 32);
-
   const PanelTile& work_;
   const PackedTile& tile_;
   Index rows_;
-  std::uint32_t seen_by_[kPrefillTile];  // bit r stands for row r
+  RowSet seen_by_[kMaxPrefillTile];
 };

@@ -1,28 +1,24 @@
 // The packers for f32 and bf16. A packer turns kPackRows rows of f32, padded with zeros to whole vectors, into words.
 // It may overwrite them.
 
-// The largest magnitude in some rows, or infinity if they hold NaN.
-HOSTATTN_INLINE float largest_in(Vec magnitudes) {
-  return max_of_lanes(select(differ(magnitudes, magnitudes), splat(-kHidden), magnitudes));
-}
-
-HOSTATTN_INLINE Vec magnitudes_of(const float* row, Index channels, Vec largest) {
-  for (Index c = 0; c < channels; c += kLanes) largest = max_magnitude(largest, load(row + c));
-  return largest;
+// Whether no element of these rows, of which there are a multiple of 4, is NaN or larger than `limit`.
+inline bool all_within(Matrix rows, Index count, Index channels, float limit) {
+  Vec largest[] = {zeros(), zeros(), zeros(), zeros()};
+  for (Index i = 0; i < count; i += 4) {
+    for (Index c = 0; c < channels; c += kLanes) {
+      HOSTATTN_UNROLL
+      for (Index j = 0; j < 4; ++j) largest[j] = max_magnitude(largest[j], load(rows[i + j] + c));
+    }
+  }
+  const Vec all = max_magnitude(max_magnitude(largest[0], largest[1]), max_magnitude(largest[2], largest[3]));
+  return !any(differ(min(splat(limit), all), all));
 }
 
 // A hidden key has a weight of 0, but 0 times infinity or NaN is NaN. So this flags the rows of V that have an element
 // beyond the limit, and replaces those elements by zeros. The kernel then treats the rows that do see them with care.
 inline void remove_outliers(Matrix rows, Index channels, PackedTile& tile, Index first) {
   const float limit = tile.value_limit;
-  Vec largest[] = {zeros(), zeros(), zeros(), zeros()};
-  for (Index i = 0; i < kPackRows; i += 4) {
-    HOSTATTN_UNROLL
-    for (Index j = 0; j < 4; ++j) largest[j] = magnitudes_of(rows[i + j], channels, largest[j]);
-  }
-  const Vec all = max_magnitude(max_magnitude(largest[0], largest[1]), max_magnitude(largest[2], largest[3]));
-  if (largest_in(all) <= limit) return;
-
+  if (all_within(rows, kPackRows, channels, limit)) return;
   tile.has_outliers = true;
   for (Index i = 0; i < kPackRows; ++i) {
     for (Index c = 0; c < channels; ++c) {
@@ -46,7 +42,7 @@ struct F32Packer {
 
   // In place. `first` is the first row's lane in its panel.
   static void pack_queries(Matrix /*rows*/, Index /*channels*/, float scale, PanelState& state, Index first) {
-    for (Index i = 0; i < kPackRows; ++i) state.q_scale[first + i] = scale;
+    for (Index i = 0; i < kPackRows; ++i) state.late_scale[first + i] = scale;
   }
 
   // `first` is the first row's index in the tile, here and below. kOffset is the GEMM's.
@@ -68,6 +64,12 @@ struct Bf16Packer {
   static constexpr const auto& kExp2 = kExp2Degree4;  // the log-sum-exp keeps five digits
 
   HOSTATTN_INLINE static Vec to_words(const Vec* weights) { return as_floats(Dot::interleave(weights[0], weights[1])); }
+
+  // Adds both halves of each word to `sum`.
+  HOSTATTN_INLINE static Vec add_words(Vec sum, Vec words) {
+    constexpr std::uint32_t kTwoOnes = 0x3f803f80;
+    return Dot::dot(sum, as_ints(words), as_ints(splat(float_of(kTwoOnes))));
+  }
 
   static void softmax(const PanelTile& work, Index lanes) { float_softmax<Bf16Packer>(work, lanes); }
 

@@ -4,6 +4,44 @@
 // visible one. A row whose scale would be out of a safe range is flagged, and the query rows that it affects are
 // computed again in f32.
 
+// How the size of a row is measured, to give it a scale.
+enum class Size { norm, largest };
+
+template <Size kSize>
+HOSTATTN_INLINE Vec combine(Vec a, Vec b) {
+  return kSize == Size::norm ? a + b : max_magnitude(a, b);
+}
+
+// Lane i of the result combines all the lanes of parts[i]. Each step halves the number of vectors.
+template <Size kSize, int kDistance = kLanes / 2>
+HOSTATTN_INLINE Vec fold_lanes(Vec (&parts)[kLanes]) {
+  const Flags upper = less(lane_signs<kDistance>(), zeros());
+  HOSTATTN_UNROLL
+  for (int i = 0; i < kDistance; ++i) {
+    const Vec crossing = select(upper, parts[i], parts[i + kDistance]);
+    parts[i] = combine<kSize>(select(upper, parts[i + kDistance], parts[i]), swap_lanes<kDistance>(crossing));
+  }
+  if constexpr (kDistance > 1) return fold_lanes<kSize, kDistance / 2>(parts);
+  return parts[0];
+}
+
+// The sizes of kLanes rows. A row with NaN has that size.
+template <Size kSize>
+HOSTATTN_NOINLINE Vec measure_rows(Matrix rows, Index channels) {
+  Vec parts[kLanes];
+  HOSTATTN_UNROLL
+  for (Vec& part : parts) part = zeros();
+  for (Index c = 0; c < channels; c += kLanes) {
+    HOSTATTN_UNROLL
+    for (Index i = 0; i < kLanes; ++i) {
+      const Vec x = load(rows[i] + c);
+      parts[i] = kSize == Size::norm ? multiply_add(x, x, parts[i]) : max_magnitude(parts[i], x);
+    }
+  }
+  const Vec folded = fold_lanes<kSize>(parts);
+  return kSize == Size::norm ? square_root(folded) : folded;
+}
+
 template <class Code>
 struct IntegerPacker {
   static constexpr bool kWide = sizeof(Code) == 2;
@@ -42,8 +80,8 @@ struct IntegerPacker {
 
   // A sum of NaN sends a row to the f32 kernel.
   static void pack_queries(Matrix rows, Index channels, float scale, PanelState& state, Index first) {
-    const unsigned outliers = pack_rows<0>(rows, channels, rows, state.q_scale + first);
-    for (Index i = 0; i < kPackRows; ++i) state.q_scale[first + i] *= scale;
+    const unsigned outliers = pack_rows<0>(rows, channels, rows, state.late_scale + first);
+    for (Index i = 0; i < kPackRows; ++i) state.late_scale[first + i] *= scale;
     const bool scale_is_safe = scale >= -kLargestScale && scale <= kLargestScale;
     for (Index i = 0; i < kPackRows && (outliers != 0 || !scale_is_safe); ++i) {
       if (!scale_is_safe || (outliers >> i & 1U) != 0) state.row_sum[first + i] = kNan;
@@ -57,12 +95,10 @@ struct IntegerPacker {
 
   template <int kOffset>
   static void pack_values(Matrix rows, Index channels, PackedTile& tile, Index first) {
-    alignas(kCacheLine) float sizes[kPackRows];
     alignas(kCacheLine) float inverses[kPackRows];
-    for (Index i = 0; i < kPackRows; ++i) sizes[i] = largest_in(magnitudes_of(rows[i], channels, zeros()));
     for (Index i = 0; i < kPackRows; i += kLanes) {
+      const Vec size = measure_rows<Size::largest>(rows.from_row(i), channels);
       // The codes of a row whose scale is 0 may be anything.
-      const Vec size = load(sizes + i);
       const Vec kept = select_range(size, splat(kLeastValue), splat(tile.value_limit), size, zeros());
       flag(lane_bits(differ(size, kept)), kOutlierValue, tile, first + i);
       store(tile.v_scale + first + i, kept * splat(1 / kTopValue));
@@ -97,34 +133,32 @@ struct IntegerPacker {
     }
   }
 
-  // The square of a row's norm for 16 bits. For 8 bits it rotates the row, and gives its largest magnitude.
-  HOSTATTN_INLINE static float measure(float* row, Index channels) {
-    if constexpr (kWide) {
-      Vec squares = zeros();
-      for (Index c = 0; c < channels; c += kLanes) squares = multiply_add(load(row + c), load(row + c), squares);
-      return sum_of_lanes(squares);
-    } else {
-      return largest_in(rotate_row(row, divide_up(channels, kLanes), zeros()));
-    }
-  }
-
   // Quantises rows of Q or K, which may become their own words. Returns the outliers, as bits.
   template <int kOffset>
   static unsigned pack_rows(Matrix rows, Index channels, Matrix words, float* scales) {
     alignas(kCacheLine) float inverses[kPackRows];
-    for (Index i = 0; i < kPackRows; ++i) scales[i] = measure(rows[i], channels);
+    for (Index i = 0; i < kPackRows && !kWide; ++i) rotate_row(rows[i], divide_up(channels, kLanes));
     unsigned outliers = 0;
     for (Index i = 0; i < kPackRows; i += kLanes) {
-      const Vec size = max(splat(kLeastSize), kWide ? square_root(load(scales + i)) : load(scales + i));
+      const Vec size =
+          max(splat(kLeastSize), measure_rows < kWide ? Size::norm : Size::largest > (rows.from_row(i), channels));
       outliers |= lane_bits(differ(size, select(less(size, splat(kLargestSize)), size, zeros()))) << i;
       store(scales + i, size * splat(1 / kTopCode));
       store(inverses + i, splat(kTopCode) / size);
     }
     for (Index i = 0; i < kPackRows; ++i) {
       const Vec inverse = splat(inverses[i]);
+      const float* row = rows[i];
       auto* codes = reinterpret_cast<Code*>(words[i]);
-      for (Index c = 0; c < channels; c += kLanes)
-        store_low_bits(codes + c, quantise<kOffset>(load(rows[i] + c), inverse));
+      // Q and K may share any order of channels. Interleaving whole vectors is cheapest, and the rest keep their order.
+      Index c = 0;
+      for (; c + kPack * kLanes <= channels; c += Index{kPack} * kLanes) {
+        Ints parts[kPack];
+        HOSTATTN_UNROLL
+        for (Index j = 0; j < kPack; ++j) parts[j] = quantise<kOffset>(load(row + c + j * kLanes), inverse);
+        store(reinterpret_cast<float*>(codes + c), to_words(parts));
+      }
+      for (; c < channels; c += kLanes) store_low_bits(codes + c, quantise<kOffset>(load(row + c), inverse));
     }
     return outliers;
   }

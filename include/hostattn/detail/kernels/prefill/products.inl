@@ -22,7 +22,7 @@ HOSTATTN_INLINE Vec value_of(Ints sum) { return to_float(sum); }
 // kVectors is the width of the panel that holds rows: all of it, or half.
 template <class Gemm, int kVectors>
 struct Products {
-  // scores[j] = q_scale * k_scale[j] * (key j . queries), and tile_max = the largest of those and of row_max.
+  // scores[j] = k_scale[j] * (key j . queries), and tile_max = the largest of those and of row_max.
   static void qk(const PanelTile& work) {
     std::memcpy(work.factors->tile_max, work.panel.state->row_max, kPanelRows * sizeof(float));
     const Index split = work.indices.begin + tall_rows(length(work.indices));
@@ -59,19 +59,23 @@ struct Products {
     const PanelState& state = *work.panel.state;
     const Matrix keys = work.tile->keys;
     float* tile_max = work.factors->tile_max;
-    for (Index j = indices.begin; j < indices.end; j += kRows) {
-      work.prefetcher->step();
+    const float* queries = work.panel.queries;
+    const Index depth = work.depth;
+    RowPrefetcher& prefetcher = *work.prefetcher;
+    const float* key = keys[indices.begin];
+    const float* k_scale = work.tile->k_scale + indices.begin;
+    const float* const end = work.scores[indices.end];
+    for (float* scores = work.scores[indices.begin]; scores != end;
+         scores += kRows * kPanelRows, key += kRows * keys.stride, k_scale += kRows) {
+      prefetcher.step();
       Sum sums[kRows][kVectors];
-      Gemm::multiply(keys[j], keys.stride, 1, work.panel.queries, work.depth, state.q_offset, sums);
-      float* scores = work.scores.data + j * kPanelRows;
-      const float* k_scale = work.tile->k_scale + j;
+      Gemm::multiply(key, keys.stride, 1, queries, depth, state.q_offset, sums);
       HOSTATTN_UNROLL
       for (Index v = 0; v < kVectors; ++v) {
-        const Vec q_scale = load(state.q_scale + v * kLanes);
         Vec largest[] = {load(tile_max + v * kLanes), splat(kLowest)};
         HOSTATTN_UNROLL
         for (Index i = 0; i < kRows; ++i) {
-          const Vec score = (kIsInteger ? value_of(sums[i][v]) * splat(k_scale[i]) : value_of(sums[i][v])) * q_scale;
+          const Vec score = kIsInteger ? value_of(sums[i][v]) * splat(k_scale[i]) : value_of(sums[i][v]);
           store(scores + i * kPanelRows + v * kLanes, score);
           largest[i % 2] = max(largest[i % 2], score);
         }
@@ -89,11 +93,12 @@ struct Products {
     const float* weights = weights_of(work);
     const Index depth = length(work.indices) / Gemm::kPack;
     const TileFactors& factors = *work.factors;
-    for (Index c = begin; c < end; c += kRows) {
-      work.prefetcher->step();
+    RowPrefetcher& prefetcher = *work.prefetcher;
+    float* outputs = work.panel.outputs + begin * kPanelRows;
+    for (Index c = begin; c < end; c += kRows, outputs += kRows * kPanelRows) {
+      prefetcher.step();
       Sum sums[kRows][kVectors];
       Gemm::multiply(values + c * row_stride, row_stride, depth_stride, weights, depth, offsets, sums);
-      float* outputs = work.panel.outputs + c * kPanelRows;
       HOSTATTN_UNROLL
       for (Index v = 0; v < kVectors; ++v) {
         const Vec rescale = load(factors.rescale + v * kLanes);

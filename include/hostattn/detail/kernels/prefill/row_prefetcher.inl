@@ -1,47 +1,66 @@
-// Prefetches the rows that prefill will pack next, a few between calls of the GEMM micro-kernel. A burst would take all
-// of the cache's miss buffers, and stall the kernel's own loads.
+// Prefetches the rows that prefill will pack or write next, a few between calls of the GEMM micro-kernel. A burst would
+// take all of the cache's miss buffers, and stall the kernel's own loads.
+
+// An address in each cache line of a row, if the row begins at the start of one. None if its elements lie apart.
+inline Repeat cache_lines_of(const RowFormat& format, Index channels) {
+  const Index blocks = has_dense_blocks(format) ? divide_up(channels, channels_per_block(format)) : 0;
+  if (format.block_stride <= 0 || format.block_stride > kCacheLine) return {blocks, format.block_stride};
+  return {divide_up(blocks * format.block_stride, kCacheLine), kCacheLine};
+}
+
+// On Zen 5 this was 2% faster than prefetching into the L2 cache.
+HOSTATTN_INLINE void prefetch_to_l1([[maybe_unused]] const std::byte* address) {
+#if defined(__GNUC__)
+  __builtin_prefetch(address);
+#endif
+}
 
 class RowPrefetcher {
  public:
   // Forgets the rows that are left.
-  void clear() { next_ = count_ = 0; }
+  void clear() {
+    next_ = end_ = runs_;
+    rows_ = per_step_ = 0;
+  }
 
-  // Rows beyond its capacity are left to the hardware, and so are those whose elements lie apart.
-  void add(const RowFormat& format, Index channels, const std::byte* const* rows, Index count) {
-    if (!has_dense_blocks(format)) return;
-    const Repeat lines = lines_of(format, channels);
-    count = least(count, kCapacity - count_);
-    for (Index i = 0; i < count; ++i) rows_[count_ + i] = {rows[i], lines};
-    count_ += count;
+  // Evenly spaced rows, each with these cache lines. Runs beyond the capacity are left to the hardware.
+  HOSTATTN_INLINE void add(const std::byte* first, Repeat rows, Repeat lines) {
+    if (end_ == runs_ + kCapacity) return;
+    *end_++ = {first, rows, lines};
+    rows_ += rows.count;
   }
 
   // All the rows will have been asked for after this many steps.
-  void spread_over(Index steps) { per_step_ = divide_up(count_, most(steps, 1)); }
+  void spread_over(Index steps) { per_step_ = divide_up(rows_, most(steps, 1)); }
 
   HOSTATTN_INLINE void step() {
-    for (const Index end = least(next_ + per_step_, count_); next_ < end; ++next_) {
-      const Row& row = rows_[next_];
-      for (Index i = 0; i < row.lines.count; ++i) prefetch(row.first + i * row.lines.stride);
-    }
+    if (next_ != end_) fetch();
   }
 
  private:
-  struct Row {
+  struct Run {
     const std::byte* first;
-    Repeat lines;
+    Repeat rows;
+    Repeat lines;  // of each row
   };
 
-  static constexpr Index kCapacity = 3 * kPrefillTile;
+  static constexpr Index kCapacity = kMaxPrefillTile + 2 * kPanelRows;
 
-  // An address in each cache line of a row, if the row begins at the start of one.
-  static Repeat lines_of(const RowFormat& format, Index channels) {
-    const Index blocks = divide_up(channels, channels_per_block(format));
-    if (format.block_stride <= 0 || format.block_stride > kCacheLine) return {blocks, format.block_stride};
-    return {divide_up(blocks * format.block_stride, kCacheLine), kCacheLine};
+  HOSTATTN_INLINE void fetch() {
+    for (Index left = per_step_; left > 0 && next_ != end_; --left) {
+      Run& run = *next_;
+      for (Index i = 0; i < run.lines.count; ++i) prefetch_to_l1(run.first + i * run.lines.stride);
+      if (--run.rows.count == 0) {
+        ++next_;
+      } else {
+        run.first += run.rows.stride;
+      }
+    }
   }
 
-  Row rows_[kCapacity];
-  Index count_ = 0;
-  Index next_ = 0;
+  Run runs_[kCapacity];
+  Run* next_ = runs_;
+  Run* end_ = runs_;
+  Index rows_ = 0;
   Index per_step_ = 0;
 };

@@ -24,10 +24,10 @@ class PrefillTiles {
         values_(cache_rows(task, task.problem->v)),
         tile_(*scratch.tile),
         key_channels_(round_up(geometry_.head_size, arithmetic.channel_step)),
-        value_channels_(round_up(geometry_.value_size, arithmetic.height_step)) {
+        value_channels_(round_up(geometry_.value_size, arithmetic.height_step)),
+        key_lines_(cache_lines_of(keys_.format(), geometry_.head_size)),
+        value_lines_(cache_lines_of(values_.format(), geometry_.value_size)) {
     tile_.value_limit = value_limit(arithmetic.compute, task.problem->out.dtype);
-    tile_.keys = {scratch.keys, tile_stride(depth())};
-    tile_.values = {scratch.values, tile_stride(geometry_.value_size)};
   }
 
   // The words in a row of Q or K, and the channels of V, both with their padding.
@@ -44,26 +44,17 @@ class PrefillTiles {
     tile_.has_outliers = false;
     std::memset(tile_.outliers, 0, sizeof tile_.outliers);
     const KeyRange indices = indices_of(keys, start);
-    const bool direct = arithmetic_.pack == 1;
-    for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
-      const Matrix rows = direct ? tile_.keys.from_row(first) : Matrix{scratch_.staging, tile_stride(key_channels_)};
-      read_group(keys_, keys, start + first, geometry_.head_size, key_channels_, rows);
-      arithmetic_.pack_keys(rows, key_channels_, tile_, first);
-    }
-    for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
-      const Matrix rows = direct ? tile_.values.from_row(first) : Matrix{scratch_.staging, tile_.values.stride};
-      read_group(values_, keys, start + first, geometry_.value_size, value_channels_, rows);
-      arithmetic_.pack_values(rows, value_channels_, tile_, first);
-    }
+    load_keys(keys, start, indices);
+    load_values(keys, start, indices);
     if (!arithmetic_.needs_dense_depth) return;
     const Index first = indices.begin / arithmetic_.pack;
     transpose_matrix(tile_.values.from_row(first), length(indices) / arithmetic_.pack, value_channels_,
-                     {transposed_values() + first, kPrefillTile / arithmetic_.pack});
+                     {transposed_values() + first, arithmetic_.tile_keys / arithmetic_.pack});
   }
 
   // V transposed, [channel][word of keys].
   [[nodiscard]] AOperand values() const {
-    if (arithmetic_.needs_dense_depth) return {transposed_values(), kPrefillTile / arithmetic_.pack, 1};
+    if (arithmetic_.needs_dense_depth) return {transposed_values(), arithmetic_.tile_keys / arithmetic_.pack, 1};
     return {tile_.values.data, 1, tile_.values.stride};
   }
 
@@ -73,21 +64,55 @@ class PrefillTiles {
     return scratch_.staging;
   }
 
-  // Lists these keys of a task's first KV head.
-  static void prefetch_keys(const Task& task, KeyRange keys, RowPrefetcher& prefetcher) {
-    const Problem& problem = *task.problem;
-    const std::byte* rows[kPrefillTile];
-    for (const CacheLayout* cache : {&problem.k, &problem.v}) {
-      const CacheRows tokens = cache_rows(task, *cache);
-      tokens.locate(keys, rows);
-      const Index channels = cache == &problem.k ? problem.geometry.head_size : problem.geometry.value_size;
-      prefetcher.add(tokens.format(), channels, rows, length(keys));
-    }
+  // These keys and their values, in the KV head that lies `kv_heads` further on.
+  void prefetch_keys(KeyRange keys, Index kv_heads, RowPrefetcher& prefetcher) const {
+    const auto add = [&](const CacheRows& cache, Repeat lines) {
+      const Index offset = kv_heads * cache.head_stride();
+      cache.for_each_run(keys, [&](const std::byte* first, Repeat run) { prefetcher.add(first + offset, run, lines); });
+    };
+    add(keys_, key_lines_);
+    add(values_, value_lines_);
   }
 
  private:
+  // A dense f32 cache is its own packed form, if neither its keys nor its channels need padding. Then this points
+  // `tile` at it; the kernel never writes through that.
+  static bool use_in_place(const CacheRows& cache, KeyRange keys, Index start, Index channels, Matrix& tile) {
+    const float* dense = cache.dense_floats({start, keys.end}, channels);
+    if (dense != nullptr) tile = {const_cast<float*>(dense), channels};
+    return dense != nullptr;
+  }
+
+  void load_keys(KeyRange keys, Index start, KeyRange indices) {
+    const bool is_f32 = arithmetic_.pack == 1;
+    const bool fits = is_f32 && length(indices) == length(keys) && key_channels_ == geometry_.head_size;
+    if (fits && use_in_place(keys_, keys, start, key_channels_, tile_.keys)) return;
+    tile_.keys = {scratch_.keys, tile_stride(depth())};
+    for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
+      const Matrix rows = is_f32 ? tile_.keys.from_row(first) : Matrix{scratch_.staging, tile_stride(key_channels_)};
+      read_group(keys_, keys, start + first, geometry_.head_size, key_channels_, rows);
+      arithmetic_.pack_keys(rows, key_channels_, tile_, first);
+    }
+  }
+
+  void load_values(KeyRange keys, Index start, KeyRange indices) {
+    const bool is_f32 = arithmetic_.pack == 1;
+    const bool fits =
+        is_f32 && length(indices) == length(keys) && geometry_.value_size % most(kLanes, arithmetic_.height_step) == 0;
+    if (fits && use_in_place(values_, keys, start, value_channels_, tile_.values) &&
+        all_within(tile_.values.from_row(indices.begin), length(keys), value_channels_, tile_.value_limit)) {
+      return;
+    }
+    tile_.values = {scratch_.values, tile_stride(geometry_.value_size)};
+    for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
+      const Matrix rows = is_f32 ? tile_.values.from_row(first) : Matrix{scratch_.staging, tile_.values.stride};
+      read_group(values_, keys, start + first, geometry_.value_size, value_channels_, rows);
+      arithmetic_.pack_values(rows, value_channels_, tile_, first);
+    }
+  }
+
   // Packed values fill at most half of their array.
-  [[nodiscard]] float* transposed_values() const { return tile_.values[kPrefillTile / 2]; }
+  [[nodiscard]] float* transposed_values() const { return tile_.values[prefill_tile(1) / 2]; }
 
   // The kPackRows keys from `first`, with zeros for those outside `keys`.
   static void read_group(const CacheRows& cache, KeyRange keys, Index first, Index channels, Index padded,
@@ -106,4 +131,6 @@ class PrefillTiles {
   PackedTile& tile_;
   Index key_channels_;
   Index value_channels_;
+  Repeat key_lines_;
+  Repeat value_lines_;
 };
