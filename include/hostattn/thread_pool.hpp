@@ -10,9 +10,10 @@ namespace hostattn {
 
 /// Threads that spin briefly after a call and then sleep. The calling thread always works too, so any number of
 /// threads may use one pool at once, and so may its own tasks. In a child of fork it runs everything on the caller.
+/// The threads take none of the process's signals, and do not inherit the core of a pinned caller.
 class ThreadPool {
  public:
-  /// `threads` counts the caller; 0 means every core that the process may use.
+  /// `threads` counts the caller; 0 means every core that the process may use, within its container's CPU quota.
   HOSTATTN_INLINE explicit ThreadPool(int threads = 0) : handle_{} { status_ = detail::open_pool(threads, handle_); }
 
   HOSTATTN_INLINE ~ThreadPool() {

@@ -14,7 +14,7 @@ hostattn_add_test(hostattn_kernel_tests SOURCES ${kernel_tests} LIBRARIES hostat
 
 # What surrounds the kernels: refusals, plans and threads.
 file(GLOB call_tests CONFIGURE_DEPENDS calls/*_test.cpp)
-hostattn_add_test(hostattn_call_tests SOURCES ${call_tests} LIBRARIES hostattn_core_harness Eigen3::Eigen)
+hostattn_add_test(hostattn_call_tests SOURCES ${call_tests} LIBRARIES hostattn_core_harness Eigen3::Eigen ${CMAKE_DL_LIBS})
 
 # It stands in for glibc's malloc, which a sanitizer has already done.
 include(CheckCXXSymbolExists)

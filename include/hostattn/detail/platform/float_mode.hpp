@@ -1,7 +1,9 @@
 // The floating-point mode that kernels run in: round to nearest, no traps, and subnormal results flushed to zero.
 // Flushing keeps tiny weights from taking the slow path; and because every thread sets the same mode, the caller's
 // cannot make bits depend on which thread ran a task. The caller's mode and flags come back afterwards.
-// The hint for a spinning thread is here too, as the only other instruction that is no part of a back end.
+//
+// The mode is set only by g++ and clang, on x86-64 and AArch64. With another compiler or processor, the kernels run in
+// whatever mode their thread has. spin_hint is here as the only other instruction that belongs to no back end.
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>

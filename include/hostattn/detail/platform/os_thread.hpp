@@ -5,21 +5,42 @@
 #include <hostattn/detail/base/config.hpp>
 
 #include <cerrno>
-#include <thread>
 
 #if defined(__unix__) || defined(__APPLE__)
 #include <pthread.h>
-#include <sched.h>
 #include <unistd.h>
+#include <csignal>
+#elif defined(__MINGW32__)
+#include <pthread.h>
 #else
-#include <system_error>
+#include <thread>
 #endif
 
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-// start_thread returns 0, or an errno value.
+// start_thread returns 0, or an errno value. process_id changes in a child of fork.
 #if defined(__unix__) || defined(__APPLE__)
+
+using OsThread = pthread_t;
+
+// A signal sent to the process goes to any thread that has not blocked it, so the new thread blocks them all, but for
+// the faults that it may raise itself. It inherits its mask, which leaves no moment at which a signal could reach it.
+inline int start_thread(OsThread& thread, void* (*body)(void*), void* argument) {
+  constexpr int kFaults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+  sigset_t blocked;
+  sigset_t callers;
+  sigfillset(&blocked);
+  for (const int fault : kFaults) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_BLOCK, &blocked, &callers);
+  const int error = pthread_create(&thread, nullptr, body, argument);
+  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+  return error;
+}
+inline void join_thread(OsThread& thread) { pthread_join(thread, nullptr); }
+inline long process_id() { return getpid(); }
+
+#elif defined(__MINGW32__)
 
 using OsThread = pthread_t;
 
@@ -27,7 +48,7 @@ inline int start_thread(OsThread& thread, void* (*body)(void*), void* argument) 
   return pthread_create(&thread, nullptr, body, argument);
 }
 inline void join_thread(OsThread& thread) { pthread_join(thread, nullptr); }
-inline long process_id() { return getpid(); }
+inline long process_id() { return 0; }
 
 #else
 
@@ -45,16 +66,6 @@ inline void join_thread(OsThread& thread) { thread.join(); }
 inline long process_id() { return 0; }
 
 #endif
-
-// The cores that the calling thread may run on.
-inline int usable_cores() {
-#if defined(__linux__) && defined(CPU_COUNT)
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  const unsigned count = std::thread::hardware_concurrency();
-  return count == 0 ? 1 : static_cast<int>(count);
-}
 
 }  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn::detail

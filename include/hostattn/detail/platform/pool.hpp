@@ -5,8 +5,10 @@
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/base/limits.hpp>
 #include <hostattn/detail/base/message.hpp>
+#include <hostattn/detail/platform/affinity.hpp>
 #include <hostattn/detail/platform/float_mode.hpp>
 #include <hostattn/detail/platform/os_thread.hpp>
+#include <hostattn/detail/platform/usable_cores.hpp>
 #include <hostattn/executor.hpp>
 
 #include <atomic>
@@ -17,7 +19,8 @@
 
 namespace hostattn::detail {
 
-// A pool, with the functions of the translation unit that made it.
+// A pool, with the functions of the translation unit that made it. Another unit, built with other flags, has a Pool
+// class of its own, and so reaches this one only through these.
 struct PoolHandle {
   void* pool;
   int threads;
@@ -53,6 +56,7 @@ class Pool {
   // `threads` counts the caller.
   Status grow_to(int threads) {
     if (threads <= threads_.load() || is_inherited()) return {};
+    const ProcessCores cores;
     const Lock lock = acquire();
     for (; threads_ < threads; ++threads_) {
       auto* helper = new (std::nothrow) Helper{{}, helpers_};
@@ -62,6 +66,7 @@ class Pool {
         return failure(StatusCode::out_of_memory, "could not start thread ", threads_ + 1, " of ", threads, ": errno ",
                        error);
       }
+      cores.give_to(helper->thread);
       helpers_ = helper;
     }
     return {};
