@@ -11,6 +11,7 @@ venv=${XDG_CACHE_HOME:-$HOME/.cache}/hostattn-lint
 need_venv "$venv" ruff==0.8.4 mypy==1.14.0 numpy==2.2.1
 
 if (($#)); then files=$(printf '%s\n' "$@"); else files=$(git ls-files --cached --others --exclude-standard); fi
+files=$(grep -v '^tests/compatibility/v' <<<"$files" || true) # Past releases' programs are frozen.
 matching() { grep -E "$1" <<<"$files" | grep -Ev "${2:-^$}" || true; }
 
 # tidy FILE [flag...]. Only the kernels' own translation unit parses them.
@@ -47,6 +48,7 @@ tidy_jobs() {
 }
 
 status=0
+"$venv/bin/python" tools/check_includes.py || status=1
 matching '\.(c|h|cpp|hpp|inl)$' | xargs -r clang-format-14 --dry-run --Werror || status=1
 matching '\.py$' | xargs -r "$venv/bin/ruff" format --quiet --diff --config tools/ruff.toml || status=1
 matching '\.py$' | xargs -r "$venv/bin/ruff" check --quiet --config tools/ruff.toml || status=1

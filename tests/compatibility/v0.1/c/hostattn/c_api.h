@@ -1,0 +1,155 @@
+/* hostattn's C interface. The CMake target hostattn_c builds it as libhostattn.
+ * Every call returns a HOSTATTN_* status. On failure nothing has been written, and hostattn_last_error names the cause.
+ * Structs that begin with struct_size only ever grow at the end; fields that a caller's size leaves out take their
+ * defaults. */
+#ifndef HOSTATTN_C_API_H
+#define HOSTATTN_C_API_H
+
+#include <hostattn/version.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { HOSTATTN_OK = 0, HOSTATTN_INVALID_ARGUMENT = 1, HOSTATTN_UNSUPPORTED = 2, HOSTATTN_OUT_OF_MEMORY = 3 };
+
+enum {
+  HOSTATTN_F32 = 0,
+  HOSTATTN_F16 = 1,
+  HOSTATTN_BF16 = 2,
+  HOSTATTN_BOOL = 3, /* masks only: one byte, nonzero keeps the key */
+  HOSTATTN_Q8_0 = 4  /* K and V only: blocks of an f16 scale and 32 int8 values, 34 bytes */
+};
+
+enum { HOSTATTN_ND = 0, HOSTATTN_NZ = 1 };
+enum { HOSTATTN_BOTTOM_RIGHT = 0, HOSTATTN_TOP_LEFT = 1 };
+
+/* Always described as [batch, head, token, channel]; BNSD and BSND differ only in their strides.
+ * Strides are in bytes. stride[3] steps one element for ND, one 16-channel block for NZ and one
+ * block for Q8_0. For a mask, token is the query, channel is the key, and a first, second or third
+ * extent of 1 broadcasts. */
+typedef struct hostattn_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t format;
+  int64_t shape[4];
+  int64_t stride[4];
+} hostattn_tensor;
+
+/* Start from hostattn_args_init. A null pointer or null tensor data means "not used". */
+typedef struct hostattn_args {
+  size_t struct_size;
+  hostattn_tensor q, k, v, out;
+  hostattn_tensor mask;      /* BOOL, or F32/F16/BF16 added to the scores */
+  float* lse;                /* output, dense [batch, head, q.shape[2]], natural logarithm */
+  const int32_t* q_lens;     /* [batch]; default q.shape[2] */
+  const int32_t* kv_lens;    /* [batch]; default k.shape[2]; required with a page table */
+  const int32_t* page_table; /* [batch, max_pages]; k and v are then [page, head, page_size, channel] */
+  int64_t max_pages;
+  const float* alibi_slopes; /* [head] */
+  const float* sinks;        /* [head] */
+  float scale;               /* default NaN, which means 1/sqrt(q.shape[3]) */
+  float softcap;             /* default 0: off */
+  int32_t causal;
+  int32_t alignment;    /* places the queries for causal, window and ALiBi; default BOTTOM_RIGHT */
+  int32_t window_left;  /* keys visible before the query's own; default -1: all */
+  int32_t window_right; /* keys visible after it; default -1: all */
+  int32_t threads;      /* of the built-in pool; default 1; 0 means every usable core */
+  int32_t reproducible; /* nonzero: a row has the same bits in prefill, in chunks and in decode */
+
+  int64_t chunk;          /* a query sees only the keys of its own chunk of this many positions; default 0: off */
+  int64_t packed_batch;   /* default 0: off. Else q and out are [1, head, token, channel], and hold this many sequences
+                             one after another */
+  int32_t packed_kv;      /* nonzero: so do k and v */
+  int32_t high_precision; /* nonzero: no bf16 matrix instructions */
+  void* workspace;        /* aligned to 64 bytes; with it, a call allocates nothing */
+  size_t workspace_size;
+} hostattn_args;
+
+/* Fills the first `size` bytes with defaults. Pass sizeof(hostattn_args). */
+void hostattn_args_init(hostattn_args* args, size_t size);
+
+int hostattn_attention(const hostattn_args* args);
+
+/* The calling thread's last failure. */
+const char* hostattn_last_error(void);
+
+/* The instruction set in use, such as "avx2". The environment variable HOSTATTN_ISA caps it;
+ * "portable" is valid everywhere. */
+const char* hostattn_isa(void);
+
+/* Asks Linux to let the whole process use AMX. */
+int hostattn_request_amx(void);
+
+/* The HOSTATTN_VERSION that the library was built as. */
+int hostattn_version(void);
+
+/* For model-load time: would these types, shapes and options be accepted? No tensor, lengths or page table is read,
+ * and the data of q, k, v and out may be null. */
+int hostattn_supports(const hostattn_args* args);
+
+/* The exact workspace for up to `workers` threads at once. It reads the lengths but no tensor. */
+int hostattn_workspace_size(const hostattn_args* args, int32_t workers, size_t* size);
+
+/* Enough for every call with these heads and head sizes, and at most this batch, these queries and this capacity. */
+int hostattn_max_workspace_size(const hostattn_args* args, int32_t workers, size_t* size);
+
+/* Both are plain values that need no freeing, and may be copied. */
+typedef struct hostattn_plan {
+  uint64_t opaque[32];
+} hostattn_plan;
+
+typedef struct hostattn_job {
+  uint64_t opaque[256];
+} hostattn_job;
+
+/* Plans for up to `workers` threads in args->workspace. The plan serves every layer with these extents and lengths. */
+int hostattn_plan_make(const hostattn_args* args, int32_t workers, hostattn_plan* plan);
+
+/* Checks one layer's arguments, and binds them to the plan. The job keeps their pointers, but not `args` itself. */
+int hostattn_plan_bind(const hostattn_plan* plan, const hostattn_args* args, hostattn_job* job);
+
+int hostattn_job_task_count(const hostattn_job* job, int64_t* count);
+
+/* Three ways to run a job: on args->threads of the built-in pool; once for each task, in any order on any threads;
+ * or once for each 0 <= thread < count. The last two need args->threads left at 1. */
+int hostattn_job_run(const hostattn_job* job);
+int hostattn_job_run_task(const hostattn_job* job, int64_t task);
+int hostattn_job_run_share(const hostattn_job* job, int32_t thread, int32_t count);
+
+/* What a call over some of the keys wrote. */
+typedef struct hostattn_partial {
+  hostattn_tensor out;
+  const float* lse;
+} hostattn_partial;
+
+/* The result over all the parts' keys together. `out` and `lse` may be those of a part, and `lse` may be null. */
+int hostattn_merge(const hostattn_partial* parts, size_t count, const hostattn_tensor* out, float* lse);
+
+/* Start from hostattn_append_args_init. New token j of sequence b goes to row kv_lens[b] - new_lens[b] + j. */
+typedef struct hostattn_append_args {
+  size_t struct_size;
+  hostattn_tensor k, k_cache;
+  hostattn_tensor v, v_cache; /* leave both unused if the values alias the keys */
+  const int32_t* new_lens;    /* [batch]; default k.shape[2] */
+  const int32_t* kv_lens;     /* [batch], with the new tokens; default new_lens */
+  const int32_t* page_table;  /* [batch, max_pages] */
+  int64_t max_pages;
+  int64_t packed_batch; /* default 0: off. Else k and v hold this many sequences one after another */
+} hostattn_append_args;
+
+void hostattn_append_args_init(hostattn_append_args* args, size_t size);
+
+/* Converts or quantises to each cache's type on the way in. */
+int hostattn_append_kv(const hostattn_append_args* args);
+
+/* Copies a tensor to another of the same shape, in any layout and type but BOOL. */
+int hostattn_convert(const hostattn_tensor* from, const hostattn_tensor* to);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
