@@ -1,9 +1,13 @@
 # What the tests, examples and benchmarks use; the library uses none of it. An installed package is taken first.
 include(FetchContent)
 
-set(HOSTATTN_Eigen3_SOURCE GIT_REPOSITORY https://gitlab.com/libeigen/eigen.git GIT_TAG 3.4.0 SOURCE_SUBDIR headers-only)
-set(HOSTATTN_GTest_SOURCE GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.14.0)
-set(HOSTATTN_benchmark_SOURCE GIT_REPOSITORY https://github.com/google/benchmark.git GIT_TAG v1.8.3)
+# Each is pinned by its commit, since a tag can be moved.
+set(HOSTATTN_Eigen3_SOURCE GIT_REPOSITORY https://gitlab.com/libeigen/eigen.git SOURCE_SUBDIR headers-only
+                           GIT_TAG 3147391d946bb4b6c68edd901f2add6ac1f31f8c) # 3.4.0
+set(HOSTATTN_GTest_SOURCE GIT_REPOSITORY https://github.com/google/googletest.git
+                          GIT_TAG f8d7d77c06936315286eb55f8de22cd23c188571) # v1.14.0
+set(HOSTATTN_benchmark_SOURCE GIT_REPOSITORY https://github.com/google/benchmark.git
+                              GIT_TAG 344117638c8ff7e239044fd0fa7085839fc03021) # v1.8.3
 
 # Provides the targets of each named package: Eigen3, GTest or benchmark.
 function(hostattn_require)
@@ -17,7 +21,7 @@ function(hostattn_require)
       continue()
     endif()
     message(STATUS "${package} is not installed; fetching it")
-    FetchContent_Declare(${package} ${HOSTATTN_${package}_SOURCE} GIT_SHALLOW ON)
+    FetchContent_Declare(${package} ${HOSTATTN_${package}_SOURCE})
     FetchContent_MakeAvailable(${package})
   endforeach()
 

@@ -13,14 +13,21 @@ need_packages() {
   done
   ((${#missing[@]})) || return 0
 
-  echo "Installing missing packages: ${missing[*]}" >&2
   ((EUID == 0)) || as_root=(sudo)
-  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
-  "${apt[@]}" update >/dev/null || true # One dead source need not stop the install.
-  if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null; then
-    echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
-    return 1
+  [[ $EUID == 0 || -t 0 ]] || as_root+=(--non-interactive)
+  if "${as_root[@]}" true 2>/dev/null; then
+    echo "Installing missing packages: ${missing[*]}" >&2
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=900)
+    "${apt[@]}" update >/dev/null || true # One dead source need not stop the install.
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null && return 0
   fi
+  echo "Could not install missing packages. As root, run: apt-get install ${missing[*]}" >&2
+  return 1
+}
+
+# need_command COMMAND PACKAGE: installs the package only if the command is missing, wherever it came from.
+need_command() {
+  command -v "$1" >/dev/null || need_packages "$2"
 }
 
 # need_venv DIRECTORY REQUIREMENT...: makes a Python environment that holds these pip requirements, unless it did before.

@@ -14,6 +14,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 namespace hostattn {
 
@@ -25,16 +26,23 @@ template <> struct ElementType<Eigen::bfloat16> { static constexpr DType value =
 namespace detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
+// Eigen's kinds of tensor differ in the type of an axis's number. A constant converts to each without a warning.
+template <class Tensor, std::size_t... kIndex>
+Extents eigen_extents(const Tensor& tensor, std::index_sequence<kIndex...> /*indices*/) {
+  return {tensor.dimensions()[kIndex]...};
+}
+
 // Index i of the tensor becomes axis `axes[i]` of the view. An axis that is left out has extent 1.
 template <class Tensor, std::size_t Rank>
 auto eigen_view(Tensor& tensor, const Axis (&axes)[Rank]) {
   static_assert(Tensor::NumIndices == Rank, "bnsd and bsnd take tensors of rank 4, and packed takes rank 3");
   constexpr bool kRowMajor = static_cast<int>(Tensor::Layout) == static_cast<int>(Eigen::RowMajor);
   auto view = strided(tensor.data(), {1, 1, 1, 1}, {});
+  const Extents extents = eigen_extents(tensor, std::make_index_sequence<Rank>());
   std::int64_t stride = 1;
   for (std::size_t step = 0; step < Rank; ++step) {
     const std::size_t index = kRowMajor ? Rank - 1 - step : step;
-    view.shape[axes[index]] = tensor.dimensions()[static_cast<int>(index)];
+    view.shape[axes[index]] = extents[index];
     view.strides[axes[index]] = stride;
     stride = wrapping_product(stride, view.shape[axes[index]]);
   }
