@@ -26,7 +26,7 @@ set_target_properties(hostattn_kernels PROPERTIES EXPORT_NAME kernels POSITION_I
                                                   CXX_VISIBILITY_PRESET hidden)
 
 # hostattn::c: libhostattn, the C interface. Its structs only grow, so the SONAME follows the major version alone.
-add_library(hostattn_c SHARED include/hostattn/compiled/c_api.cpp)
+add_library(hostattn_c SHARED include/hostattn/compiled/c_api.cpp include/hostattn/compiled/c_self_attention.cpp)
 add_library(hostattn::c ALIAS hostattn_c)
 target_link_libraries(hostattn_c PRIVATE hostattn::kernels)
 target_include_directories(hostattn_c INTERFACE $<TARGET_PROPERTY:hostattn::hostattn,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -9,6 +9,12 @@ hostattn_add_example(demo demo.cpp hostattn_test_support)
 hostattn_add_example(custom_policy custom_policy.cpp)
 hostattn_add_example(shared_prefix shared_prefix.cpp)
 
+enable_language(C)
+add_executable(hostattn_self_attention self_attention.c)
+set_target_properties(hostattn_self_attention PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(hostattn_self_attention PRIVATE hostattn::c hostattn_warnings)
+add_test(NAME example.self_attention COMMAND hostattn_self_attention)
+
 include(${PROJECT_SOURCE_DIR}/cmake/doc_programs.cmake)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 foreach(page IN LISTS pages)

@@ -7,12 +7,15 @@ target_include_directories(hostattn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_D
 target_compile_features(hostattn_test_support PUBLIC cxx_std_17)
 target_link_libraries(hostattn_test_support PRIVATE Eigen3::Eigen hostattn_warnings)
 
+# The tests' own code is not optimised: the time goes in compiling it.
+set(HOSTATTN_TEST_OPTIMISATION $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>)
+
 # hostattn_add_test(name SOURCES file... [LIBRARIES target...])
-# One GoogleTest program, run as one CTest test. Its own code is barely optimised: the time goes in compiling it.
+# One GoogleTest program, run as one CTest test.
 function(hostattn_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
-  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>)
+  target_compile_options(${name} PRIVATE ${HOSTATTN_TEST_OPTIMISATION})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} hostattn::kernels hostattn_test_support hostattn_warnings
                                         GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)

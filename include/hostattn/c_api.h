@@ -5,6 +5,7 @@
 #ifndef HOSTATTN_C_API_H
 #define HOSTATTN_C_API_H
 
+#include <hostattn/c_self_attention.h>
 #include <hostattn/version.h>
 
 #include <stddef.h>
@@ -35,7 +36,8 @@ enum {
   HOSTATTN_FP8_E4M3 = 11, /* OCP's e4m3fn: no infinity, the largest is 448 */
   HOSTATTN_FP8_E5M2 = 12,
 
-  HOSTATTN_INT32 = 13 /* key_indices, and the operator's lengths */
+  HOSTATTN_INT32 = 13, /* key_indices, and the operator's lengths */
+  HOSTATTN_UINT32 = 17 /* the operator's lengths only */
 };
 
 /* The coarsest arithmetic that the caller accepts. The library runs its fastest kernel that is at least as precise. */

@@ -2,11 +2,14 @@
 // translates to attention and append_kv. docs/operator.md gives the tensors, the rules and our decisions.
 #pragma once
 
+#include <hostattn/append_kv.hpp>
+#include <hostattn/attention.hpp>
 #include <hostattn/detail/base/config.hpp>
-#include <hostattn/detail/self_attention/life_cycle.hpp>
+#include <hostattn/detail/self_attention/arguments.hpp>
 #include <hostattn/detail/self_attention/steps.hpp>
 #include <hostattn/executor.hpp>
 #include <hostattn/options.hpp>
+#include <hostattn/plan.hpp>
 #include <hostattn/self_attention/param.hpp>
 #include <hostattn/self_attention/tensor.hpp>
 #include <hostattn/status.hpp>
@@ -24,28 +27,35 @@ class SelfAttention {
   [[nodiscard]] HOSTATTN_INLINE const SelfAttentionParam& param() const { return param_; }
 
   /// The rules that concern the parameters alone. Every later step checks them again.
-  HOSTATTN_INLINE Status check_param() const { return detail::op::check_param(param_); }
+  HOSTATTN_INLINE Status check_param() const { return detail::op::steps::check_param(param_); }
 
   /// The output's shape; its element type is the query's. It looks only at the query's shape.
   HOSTATTN_INLINE Result<Shape> infer_shape(const SelfAttentionInputs& inputs) const {
-    return {detail::op::check_param_and_query({param_, inputs, Tensor{}}), inputs.query.shape()};
+    return detail::op::steps::infer_shape(detail::op::arguments_of(param_, inputs, Tensor{}));
   }
 
   /// Checks every rule, and gives the bytes of workspace that `execute` needs for these lengths on this executor.
   HOSTATTN_INLINE Result<std::size_t> setup(const SelfAttentionInputs& inputs, const Tensor& output,
                                             Executor executor = {}) const {
-    return detail::op::steps::setup({param_, inputs, output}, executor);
+    return detail::op::steps::setup(detail::op::arguments_of(param_, inputs, output), executor);
   }
 
   /// Checks every rule and runs in the caller's workspace, without allocating.
   HOSTATTN_INLINE Status execute(const SelfAttentionInputs& inputs, const Tensor& output, Workspace workspace,
                                  Executor executor = {}) const {
-    return detail::op::steps::execute({param_, inputs, output}, workspace, executor);
+    return detail::op::steps::execute(detail::op::arguments_of(param_, inputs, output), workspace, executor);
   }
 
   /// All of the steps, in a workspace of its own.
   HOSTATTN_INLINE Status run(const SelfAttentionInputs& inputs, const Tensor& output, Executor executor = {}) const {
-    return detail::op::steps::run({param_, inputs, output}, executor);
+    return detail::op::steps::run(detail::op::arguments_of(param_, inputs, output), executor);
+  }
+
+  /// Under kv-bypass, writes a step's `key` and `value` into the cache, without allocating. They are shaped like the
+  /// query, with kvHeadNum heads. `inputs` are those that `run` takes next; their query and mask are not used.
+  HOSTATTN_INLINE Status refresh(const SelfAttentionInputs& inputs, const Tensor& key, const Tensor& value,
+                                 Executor executor = {}) const {
+    return detail::op::steps::refresh(detail::op::arguments_of(param_, inputs, Tensor{}), key, value, executor);
   }
 
  private:

@@ -57,6 +57,10 @@ TEST_F(DlPack, TranslatesTypes) {
 #if defined(DLPACK_MAJOR_VERSION)
     {{kDLBool, 8, 1}, DType::boolean},
 #endif
+    {{kDLInt, 8, 1}, DType::int8},
+    {{kDLInt, 32, 1}, DType::int32},
+    {{10, 8, 1}, DType::fp8_e4m3},  // kDLFloat8_e4m3fn and kDLFloat8_e5m2, which older headers do not name
+    {{12, 8, 1}, DType::fp8_e5m2},
     {{kDLUInt, 8, 1}, DType::boolean}
   };
   for (const auto& [type, dtype] : types) {
@@ -67,7 +71,7 @@ TEST_F(DlPack, TranslatesTypes) {
 }
 
 TEST_F(DlPack, RefusesOtherTypes) {
-  for (const DLDataType type : {DLDataType{kDLFloat, 64, 1}, {kDLFloat, 32, 4}, {kDLInt, 8, 1}, {kDLUInt, 16, 1}}) {
+  for (const DLDataType type : {DLDataType{kDLFloat, 64, 1}, {kDLFloat, 32, 4}, {kDLInt, 16, 1}, {kDLUInt, 16, 1}}) {
     tensor.dtype = type;
     expect_refusal(input("k", tensor).status, StatusCode::unsupported,
                    "k: the DLPack type has code " + std::to_string(type.code) + ", " + std::to_string(type.bits));

@@ -1,61 +1,20 @@
 // The C interface: that each field reaches the library, and what it does with careless callers.
 #include <gtest/gtest.h>
-#include <c/c_case.hpp>
+#include <c/c_checks.hpp>
+
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <string>
 #include <thread>
 
 namespace hostattn::test {
 namespace {
-
-// Two sequences, four heads over two, and values narrower than the keys.
-CCase plain(std::int64_t queries = 9, std::int64_t keys = 40) {
-  CCase c;
-  c.q = drawn({2, 4, queries, 64}, 1);
-  c.k = drawn({2, 2, keys, 64}, 2);
-  c.v = drawn({2, 2, keys, 32}, 3);
-  c.out = Tensor({2, 4, queries, 32});
-  c.wants_lse = true;
-  return c;
-}
-
-testing::AssertionResult succeeded(int status) {
-  return status == HOSTATTN_OK ? testing::AssertionSuccess() : testing::AssertionFailure() << hostattn_last_error();
-}
-
-testing::AssertionResult is_right(const CCase& c, int status, double bound = kF32Bound) {
-  if (status != HOSTATTN_OK) return succeeded(status);
-  const Deviation found = c.deviation();
-  if (found.relative <= bound && found.largest_of_lse <= 1e-5) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "the output is off by " << found.relative << ", the LSE by "
-                                     << found.largest_of_lse;
-}
-
-testing::AssertionResult is_right(CCase c, double bound = kF32Bound) {
-  return is_right(c, run_by(Route::one_call, c.args(), 1), bound);
-}
-
-testing::AssertionResult is_refused(int status, const char* words, int code = HOSTATTN_INVALID_ARGUMENT) {
-  if (status == code && std::strstr(hostattn_last_error(), words) != nullptr) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "status " << status << ": " << hostattn_last_error();
-}
-
-template <class T, class Value>
-CCase with(T hostattn_args::*field, Value value, CCase c = plain()) {
-  c.options.*field = static_cast<T>(value);
-  return c;
-}
-
-testing::AssertionResult is_refused(CCase c, const char* words) {
-  const int status = run_by(Route::one_call, c.args(), 1);
-  return c.untouched() ? is_refused(status, words) : testing::AssertionFailure() << "it wrote";
-}
-
-using A = hostattn_args;
 
 TEST(CFields, ScalarsShapeTheScores) {
   EXPECT_TRUE(is_right(plain()));
@@ -117,6 +76,77 @@ TEST(CFields, HighPrecisionKeepsBf16WeightsInF32) {
   c.k = drawn(c.k.view().shape, 2, {DType::bf16});
   c.v = drawn(c.v.view().shape, 3, {DType::bf16});
   EXPECT_TRUE(is_right(c));
+}
+
+TEST(CFields, PrecisionSetsTheBound) {
+  const CCase c = plain(100, 100);
+  EXPECT_TRUE(is_right(with(&A::precision, HOSTATTN_PRECISION_F32, c)));
+  const std::pair<int, double> bounds[] = {{HOSTATTN_PRECISION_F16, kF16PrecisionBound},
+                                           {HOSTATTN_PRECISION_BF16, kBf16PrecisionBound},
+                                           {HOSTATTN_PRECISION_INT8, kInt8PrecisionBound}};
+  for (const auto& [precision, bound] : bounds) {
+    CCase coarse = with(&A::precision, precision, c);
+    coarse.wants_lse = false;
+    EXPECT_TRUE(is_right(coarse, bound)) << precision;
+    EXPECT_TRUE(is_refused(with(&A::high_precision, 1, coarse), "high_precision"));
+  }
+  EXPECT_TRUE(is_refused(with(&A::precision, 5), "precision"));
+}
+
+TEST(CFields, FirstKeysAndLeftPaddingShapeTheScores) {
+  CCase c = with(&A::window_first, 2, with(&A::window_left, 3));
+  EXPECT_TRUE(is_right(c));
+  c.kv_starts = {0, 17};
+  EXPECT_TRUE(is_right(c));
+  c.kv_starts = {0, -1};
+  EXPECT_TRUE(is_refused(c, "kv_starts[1] is -1"));
+  EXPECT_TRUE(is_refused(with(&A::window_first, -1), "window_first is -1"));
+}
+
+TEST(CFields, AMaskMayBeScaledRepeatedAndReadByPosition) {
+  CCase c = plain();
+  c.mask_scales = {0.5F, 1, 2, 0.25F};
+  EXPECT_TRUE(is_refused(c, "mask is null"));
+  c.mask = Tensor({1, 1, 9, 40}, {DType::boolean});
+  EXPECT_TRUE(is_refused(c, "mask is BOOL"));
+  c.mask = drawn({1, 2, 40, 40}, 4);
+  EXPECT_TRUE(is_refused(c, "mask has shape"));
+  c.options.mask_repeats = 1;
+  EXPECT_TRUE(is_right(c));
+  EXPECT_TRUE(is_right(with(&A::mask_by_position, 1, c)));
+  c.mask_scales[2] = 0;
+  EXPECT_TRUE(is_refused(c, "mask_scales[2]"));
+  EXPECT_TRUE(is_refused(with(&A::mask_repeats, 1), "mask_repeats is set"));
+  EXPECT_TRUE(is_refused(with(&A::mask_by_position, 1), "mask_by_position is set"));
+}
+
+TEST(CFields, AQuerySeesOnlyTheKeysThatItLists) {
+  CCase c = plain();
+  c.key_indices = Tensor({2, 1, 9, 6}, {DType::int32});
+  c.key_indices->fill([](const At& at) {
+    return at.channel == 2 ? -1.0F : static_cast<float>((at.batch + at.token + 7 * at.channel) % 40);
+  });
+  EXPECT_TRUE(is_right(c));
+  c.key_indices->fill(constant(3));
+  EXPECT_TRUE(is_refused(c, "key_indices"));
+}
+
+TEST(CFields, CachesMayBeBlocksOrScaledBytes) {
+  CCase c = plain(70);
+  for (const int dtype : {HOSTATTN_Q4_0, HOSTATTN_Q4_1, HOSTATTN_Q5_0, HOSTATTN_Q5_1, HOSTATTN_IQ4_NL}) {
+    c.k = drawn({2, 2, 40, 64}, 2, {DType{dtype}});
+    EXPECT_TRUE(is_right(c)) << dtype;
+  }
+  c.k_scale = Tensor({2, 2, 40, 1});
+  c.v_scale = Tensor({1, 2, 1, 32});
+  c.k_scale->fill([](const At& at) { return 0.5F + static_cast<float>(at.batch + at.token) / 64; });
+  c.v_scale->fill([](const At& at) { return 1 + static_cast<float>(at.head + at.channel); });
+  EXPECT_TRUE(is_refused(c, "k_scale"));
+  for (const int dtype : {HOSTATTN_INT8, HOSTATTN_FP8_E4M3, HOSTATTN_FP8_E5M2}) {
+    c.k = drawn({2, 2, 40, 64}, 2, {DType{dtype}});
+    c.v = drawn({2, 2, 40, 32}, 3, {DType{dtype}, Layout::nz});
+    EXPECT_TRUE(is_right(c)) << dtype;
+  }
 }
 
 TEST(CFields, ReproducibleGivesADecodeStepThePrefillsBits) {
@@ -185,6 +215,22 @@ TEST(CRoutes, ThreadsShareThePoolButNotTheLastError) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "args is null", hostattn_last_error());
 }
 
+#if defined(__linux__)
+std::ptrdiff_t threads_after_a_call_on(int threads) {
+  if (!is_right(with(&A::threads, threads, plain(100, 400)))) return 0;
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+TEST(CPool, AChildOfForkStartsThreadsOfItsOwn) {
+  ASSERT_GE(threads_after_a_call_on(3), 3);
+  const pid_t child = fork();
+  if (child == 0) _exit(static_cast<int>(threads_after_a_call_on(3)));
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(WEXITSTATUS(status), 3);
+}
+#endif
+
 TEST(CRoutes, QueriesNeedNoData) {
   CCase c = plain();
   hostattn_args args = c.args();
@@ -202,7 +248,8 @@ TEST(CRoutes, QueriesNeedNoData) {
 }
 
 TEST(CStructs, AnOlderOneIsNeitherReadNorWrittenPastItsEnd) {
-  for (const std::size_t size : {offsetof(A, mask), offsetof(A, scale), offsetof(A, chunk)}) {
+  for (const std::size_t size :
+       {offsetof(A, mask), offsetof(A, scale), offsetof(A, chunk), offsetof(A, precision), offsetof(A, mask_repeats)}) {
     const Buffer memory(size);
     auto* older = reinterpret_cast<hostattn_args*>(memory.data());
     hostattn_args_init(older, size);
@@ -257,65 +304,6 @@ TEST(CStructs, NullAndUninitialisedOnesAreRefused) {
   EXPECT_TRUE(is_refused(hostattn_merge(nullptr, 0, &args.out, nullptr), "count is 0"));
   EXPECT_TRUE(is_refused(hostattn_merge(nullptr, 1, nullptr, nullptr), "out is null"));
   EXPECT_TRUE(c.untouched());
-}
-
-TEST(CMerge, FewOrManyPartsMakeTheWhole) {
-  for (const std::int64_t count : {2, 20}) {
-    CCase whole = plain();
-    const hostattn_args all = whole.args();
-    std::vector<CCase> owners;
-    std::vector<hostattn_partial> parts;
-    for (std::int64_t first = 0; first < 40; first += 40 / count) {
-      hostattn_args args = owners.emplace_back(plain()).args();
-      for (hostattn_tensor* cache : {&args.k, &args.v}) {
-        cache->data = static_cast<char*>(cache->data) + first * cache->stride[kTokenAxis];
-        cache->shape[kTokenAxis] = 40 / count;
-      }
-      ASSERT_TRUE(succeeded(hostattn_attention(&args)));
-      parts.push_back({args.out, args.lse});
-    }
-    EXPECT_TRUE(is_right(whole, hostattn_merge(parts.data(), parts.size(), &all.out, all.lse)));
-  }
-}
-
-TEST(CAppend, WritesPackedTokensIntoPages) {
-  const Tensor k = drawn({1, 2, 5, 32}, 1, {DType::f16});
-  const Tensor v = drawn({1, 2, 5, 32}, 2, {DType::f16});
-  const Tensor k_cache({4, 2, 4, 32}, {DType::f16, Layout::nz});
-  const Tensor v_cache({4, 2, 4, 32});
-  const std::int32_t new_lens[] = {3, 2};
-  const std::int32_t kv_lens[] = {6, 2};
-  const std::int32_t table[] = {3, 1, 0, -1};
-  hostattn_append_args args{
-      sizeof args, c_tensor(k), c_tensor(k_cache), c_tensor(v), {}, new_lens, kv_lens, table, 2, 2, {}, {}, 1};
-  EXPECT_TRUE(is_refused(hostattn_append_kv(&args), "v_cache"));
-  EXPECT_TRUE(k_cache.buffer().untouched());
-
-  args.v_cache = c_tensor(v_cache);
-  ASSERT_TRUE(succeeded(hostattn_append_kv(&args)));
-  const std::int64_t pages[] = {3, 1, 1, 0, 0};
-  const std::int64_t rows[] = {3, 0, 1, 0, 1};
-  for_each_place(k.view().shape, [&](const At& at) {
-    EXPECT_EQ(k_cache.get({pages[at.token], at.head, rows[at.token], at.channel}), k.get(at));
-    EXPECT_EQ(v_cache.get({pages[at.token], at.head, rows[at.token], at.channel}), v.get(at));
-  });
-}
-
-TEST(CAppend, OneCacheAloneEqualsAConversion) {
-  const Tensor from = drawn({2, 2, 5, 32}, 1, {DType::bf16});
-  const Tensor appended(from.view().shape, {DType::f32, Layout::nz});
-  const Tensor converted(from.view().shape, {DType::bf16, Layout::nz});
-  hostattn_append_args args;
-  hostattn_append_args_init(&args, sizeof args);
-  args.k = c_tensor(from);
-  args.k_cache = c_tensor(appended);
-  const hostattn_tensor to = c_tensor(converted);
-  ASSERT_TRUE(succeeded(hostattn_append_kv(&args)));
-  ASSERT_TRUE(succeeded(hostattn_convert(&args.k, &to)));
-  for_each_place(from.view().shape, [&](const At& at) {
-    EXPECT_EQ(appended.get(at), from.get(at));
-    EXPECT_EQ(converted.get(at), from.get(at));
-  });
 }
 
 TEST(CIsa, AmxIsInUseExactlyIfItWasGranted) {

@@ -29,7 +29,13 @@ struct Place {
   bool paged;
 };
 
-Dense gather(const CCase& c, const Tensor& tensor, const Place& place) {
+// A smaller tensor repeats, and so an extent of 1 broadcasts.
+float repeated(const Tensor& tensor, const At& at) {
+  return tensor.get({at.batch % extent(tensor, kBatchAxis), at.head % extent(tensor, kHeadAxis),
+                     at.token % extent(tensor, kTokenAxis), at.channel % extent(tensor, kChannelAxis)});
+}
+
+Dense gather(const CCase& c, const Tensor& tensor, const Place& place, const std::optional<Tensor>& scale = {}) {
   Dense dense(extent(tensor, kHeadAxis), place.tokens, extent(tensor, kChannelAxis));
   for_each_place({1, dense.heads, dense.tokens, dense.channels}, [&](const At& at) {
     At from{place.batch, at.head, place.first_token + at.token, at.channel};
@@ -38,9 +44,27 @@ Dense gather(const CCase& c, const Tensor& tensor, const Place& place) {
       from.batch = c.page_table.at(static_cast<std::size_t>(place.batch * c.options.max_pages + at.token / page_size));
       from.token = at.token % page_size;
     }
-    dense(at.head, at.token, at.channel) = tensor.get(from);
+    dense(at.head, at.token, at.channel) = double{tensor.get(from)} * (scale ? repeated(*scale, from) : 1);
   });
   return dense;
+}
+
+bool is_listed(const Tensor& indices, At row, Index key) {
+  for (; row.channel < extent(indices, kChannelAxis); ++row.channel) {
+    if (repeated(indices, row) == static_cast<float>(key)) return true;
+  }
+  return false;
+}
+
+// `position` is that of the sequence's first query.
+double bias_of(const CCase& c, const At& at, Index position) {
+  const Index kv_head = at.head / (extent(c.q, kHeadAxis) / extent(c.k, kHeadAxis));
+  if (c.key_indices && !is_listed(*c.key_indices, {at.batch, kv_head, at.token, 0}, at.channel)) return -kInfinity;
+  if (!c.mask || c.mask->view().data == nullptr) return 0;
+  const double entry =
+      repeated(*c.mask, {at.batch, at.head, at.token + (c.options.mask_by_position != 0 ? position : 0), at.channel});
+  if (c.mask->view().dtype == DType::boolean) return entry != 0 ? 0 : -kInfinity;
+  return c.mask_scales.empty() ? entry : entry * c.mask_scales.at(static_cast<std::size_t>(at.head));
 }
 
 Rules rules_of(const CCase& c, Index b) {
@@ -55,12 +79,11 @@ Rules rules_of(const CCase& c, Index b) {
   rules.softcap = options.softcap;
   rules.slopes = c.slopes;
   rules.sinks = c.sinks;
-  if (!c.mask || c.mask->view().data == nullptr) return rules;
-  rules.bias = [mask = *c.mask, b](Index head, Index query, Index key) -> double {
-    const auto along = [&](Axis axis, Index index) { return extent(mask, axis) == 1 ? 0 : index; };
-    const float entry = mask.get({along(kBatchAxis, b), along(kHeadAxis, head), along(kTokenAxis, query), key});
-    if (mask.view().dtype != DType::boolean) return entry;
-    return entry != 0 ? 0 : -kInfinity;
+  rules.window_first = options.window_first;
+  rules.kv_start = c.kv_starts.empty() ? 0 : c.kv_starts.at(static_cast<std::size_t>(b));
+  const Index position = rules.top_left ? 0 : length(c.kv_lens, b, c.k) - length(c.q_lens, b, c.q);
+  rules.bias = [&c, b, position](Index head, Index query, Index key) {
+    return bias_of(c, {b, head, query, key}, position);
   };
   return rules;
 }
@@ -108,11 +131,16 @@ hostattn_args CCase::args() {
   all.v = c_tensor(v);
   all.out = c_tensor(out);
   if (mask) all.mask = c_tensor(*mask);
+  if (k_scale) all.k_scale = c_tensor(*k_scale);
+  if (v_scale) all.v_scale = c_tensor(*v_scale);
+  if (key_indices) all.key_indices = c_tensor(*key_indices);
   all.lse = reinterpret_cast<float*>(lse.data());
   all.q_lens = or_null(q_lens);
   all.kv_lens = or_null(kv_lens);
   all.page_table = or_null(page_table);
   all.alibi_slopes = or_null(slopes);
+  all.kv_starts = or_null(kv_starts);
+  all.mask_scales = or_null(mask_scales);
   all.sinks = or_null(sinks);
   return all;
 }
@@ -131,9 +159,10 @@ Deviation CCase::deviation() const {
     const Place keys{packed_kv ? 0 : b, kv_start, length(kv_lens, b, k), !page_table.empty()};
     q_start += packed ? queries.tokens : 0;
     kv_start += packed_kv ? keys.tokens : 0;
-    const Expected right = queries.tokens == 0 ? Expected{}
-                                               : reference_attention(gather(*this, q, queries), gather(*this, k, keys),
-                                                                     gather(*this, v, keys), rules_of(*this, b));
+    const Expected right = queries.tokens == 0
+                               ? Expected{}
+                               : reference_attention(gather(*this, q, queries), gather(*this, k, keys, k_scale),
+                                                     gather(*this, v, keys, v_scale), rules_of(*this, b));
 
     for_each_place({1, heads, packed ? queries.tokens : tokens, extent(out, kChannelAxis)}, [&](const At& at) {
       const bool padding = at.token >= queries.tokens;

@@ -37,11 +37,11 @@ struct CCase {
 
   hostattn_args options;
   Tensor q, k, v, out;
-  std::optional<Tensor> mask;
+  std::optional<Tensor> mask, k_scale, v_scale, key_indices;
   bool wants_lse = false;
   Buffer lse;
-  std::vector<std::int32_t> q_lens, kv_lens, page_table;
-  std::vector<float> slopes, sinks;
+  std::vector<std::int32_t> q_lens, kv_lens, kv_starts, page_table;
+  std::vector<float> slopes, sinks, mask_scales;
 };
 
 enum class Route { one_call, exact_workspace, bounded_workspace, job, tasks_backwards, shares };

@@ -28,7 +28,7 @@ target_compile_options(kernels PUBLIC -fsanitize=address,undefined,fuzzer-no-lin
                                       -fno-sanitize-coverage=trace-cmp)
 target_link_options(kernels PUBLIC -fsanitize=address,undefined,fuzzer)
 
-add_executable(fuzz_operator fuzz_operator.cpp ../operator/operator_case.cpp)
+add_executable(fuzz_operator fuzz_operator.cpp ../operator/operator_case.cpp ../operator/through_cpp.cpp)
 add_executable(fuzz_c_api fuzz_c_api.cpp ${root}/include/hostattn/compiled/c_api.cpp)
 target_link_libraries(fuzz_operator PRIVATE kernels oracles)
 target_link_libraries(fuzz_c_api PRIVATE kernels oracles)

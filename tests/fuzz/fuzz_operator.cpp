@@ -23,12 +23,13 @@ OperatorScenario draw_scenario(Draws& draw) {
     param.maskType = MaskType{draw.between(bnsd ? 1 : 0, 3)};
     param.kernelType = KernelType{draw.between(0, 1)};
     param.isTriuMask = param.maskType != MaskType::MASK_TYPE_UNDEFINED && draw.one_in(4);
+    if (param.maskType != MaskType::MASK_TYPE_UNDEFINED && draw.one_in(4)) param.maskRow = MaskRowType::QUERY_POSITION;
   }
   s.cache_format = Format{draw.between(0, 1)};
   if (draw.one_in(2))
     param.platform = s.cache_format == Format::NZ && !encoder ? Platform::ATLAS_INFERENCE : Platform::ATLAS_A3;
 
-  const bool long_cache = draw.one_in(32);
+  const bool long_cache = draw.one_in(32) && param.maskRow == MaskRowType::QUERY_INDEX;
   s.head_size =
       s.cache_format == Format::NZ ? 16 * draw.between(1, long_cache ? 1 : 3) : draw.between(1, long_cache ? 4 : 40);
   s.q_lens.resize(static_cast<std::size_t>(draw.pick({1, 2, 3, 0})));
@@ -51,7 +52,7 @@ OperatorScenario draw_scenario(Draws& draw) {
 void damage_param(Draws& draw, OperatorCase& c) {
   SelfAttentionParam& param = c.param;
   const std::int32_t value = draw.pick({0, 1, 2, 3, 4, -1, INT32_MAX, INT32_MIN});
-  switch (draw.between(0, 10)) {
+  switch (draw.between(0, 12)) {
     case 0: param.headNum = value; break;
     case 1: param.kvHeadNum = value; break;
     case 2: param.inputLayout = InputLayout{value}; break;
@@ -62,6 +63,10 @@ void damage_param(Draws& draw, OperatorCase& c) {
     case 7: param.platform = Platform{value}; break;
     case 8: param.isTriuMask = static_cast<std::uint32_t>(value); break;
     case 9: param.qScale = draw.pick({NAN, INFINITY, -1.0F}); break;
+    case 10: param.maskRow = MaskRowType{value}; break;
+    case 11:
+      param.precision = Precision{value == 3 || value == 4 ? 5 : value};
+      break;  // none coarser than the bound below
     default: c.layer = value == 4 ? draw.absurd() : value;
   }
 }
@@ -109,7 +114,7 @@ void damage(Draws& draw, OperatorCase& c) {
   }
 }
 
-Status step_by_step(const SelfAttention& op, const SelfAttentionInputs& in, const Tensor& output) {
+Status step_by_step(const Operator& op, const SelfAttentionInputs& in, const Tensor& output) {
   const ParallelFor backwards(3, [](int count, Work work) {
     while (count-- > 0) work(count);
   });

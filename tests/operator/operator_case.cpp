@@ -36,10 +36,10 @@ struct Traits {
   bool bnsd, encoder, writes;
   Index heads, kv_heads;
 
-  explicit Traits(const SelfAttentionParam& param)
+  Traits(const SelfAttentionParam& param, bool refreshes)
       : bnsd(param.inputLayout == InputLayout::TYPE_BNSD),
         encoder(param.calcType == CalcType::PA_ENCODER),
-        writes(!encoder && param.kvcacheCfg == KvCacheCfg::K_CACHE_V_CACHE),
+        writes(!encoder && (refreshes || param.kvcacheCfg == KvCacheCfg::K_CACHE_V_CACHE)),
         heads(param.headNum),
         kv_heads(param.kvHeadNum == 0 ? param.headNum : param.kvHeadNum) {}
 };
@@ -51,7 +51,7 @@ struct Builder : Traits {
   bool two_rows = bnsd && encoder && s.two_length_rows;
   const std::vector<std::int32_t>& kv_lens = encoder && !two_rows ? s.q_lens : s.kv_lens;
 
-  explicit Builder(const OperatorScenario& scenario) : Traits(scenario.param), s(scenario) {}
+  explicit Builder(const OperatorScenario& scenario) : Traits(scenario.param, scenario.refreshes), s(scenario) {}
 
   [[nodiscard]] Array tokens(Index count, std::uint32_t seed) const {
     const Index padded = longest(s.q_lens) + 1;
@@ -76,7 +76,7 @@ struct Builder : Traits {
     return dims;
   }
 
-  [[nodiscard]] bool is_list() const { return s.listing != Listing::none && !encoder && !writes; }
+  [[nodiscard]] bool is_list() const { return s.listing != Listing::none && !encoder && (!writes || s.refreshes); }
 
   [[nodiscard]] std::vector<Array> cache(std::uint32_t seed) const {
     const Format format = encoder ? Format::ND : s.cache_format;
@@ -88,7 +88,8 @@ struct Builder : Traits {
   }
 
   [[nodiscard]] Dimensions mask_dims() const {
-    const Index rows = s.mask_shape == MaskShape::one_row ? 1 : longest(s.q_lens) + 2;
+    const bool by_position = s.param.maskRow == MaskRowType::QUERY_POSITION;
+    const Index rows = s.mask_shape == MaskShape::one_row ? 1 : longest(by_position ? kv_lens : s.q_lens) + 2;
     const Index keys = longest(kv_lens);
     const Index count =
         s.mask_shape == MaskShape::shared ? 1 : batch * (s.mask_shape == MaskShape::per_head ? heads : 1);
@@ -107,6 +108,10 @@ struct Builder : Traits {
       if (drawn > 1.5) array.set(i, 1);
       if (drawn < -1.5) array.set(i, drawn < -1.75 ? -kInfinity : -10000);
     }
+    // Row 0 keeps key 1, so that no small mask is by chance the whole triangle.
+    const Dimensions& dims = array.dims;
+    const Index plane = dims.back() * dims[dims.size() - 2] * (s.mask_format == Format::NZ ? dims[1] : 1);
+    for (Index i = 1; i < array.size(); i += plane) array.set(i, 0);
     return array;
   }
 
@@ -128,7 +133,7 @@ struct Oracle : Traits {
   Index batch = c.seq_len.dims.back();
   Index head_size = c.query.dims.back() / (c.query.dims.size() == 2 ? heads : 1);
 
-  explicit Oracle(OperatorCase& given) : Traits(given.param), c(given) {}
+  explicit Oracle(OperatorCase& given) : Traits(given.param, given.refreshes), c(given) {}
 
   [[nodiscard]] std::vector<Sequence> sequences() const {
     std::vector<Sequence> all;
@@ -218,7 +223,9 @@ struct Oracle : Traits {
       rules.scale = double{c.param.qScale} * double{c.param.qkScale};
       rules.causal = type == MaskType::MASK_TYPE_NORM_COMPRESS || c.param.isTriuMask == 1;
       if (type == MaskType::MASK_TYPE_NORM || type == MaskType::MASK_TYPE_ALIBI) {
-        rules.bias = [&](Index h, Index query, Index key) { return bias(s.b, h, query, key); };
+        rules.bias = [&](Index h, Index query, Index key) {
+          return bias(s.b, h, query + (c.param.maskRow == MaskRowType::QUERY_POSITION ? s.kv_len - s.q_len : 0), key);
+        };
       }
       const Dense out =
           reference_attention(tokens(c.query, s, heads), keys_or_values(true, s), keys_or_values(false, s), rules).out;
@@ -236,8 +243,8 @@ bool same_bytes(const std::vector<Array>& first, const std::vector<Array>& secon
 }
 
 CacheTensors tensors_of(std::vector<Array>& arrays, bool is_list) {
-  if (!is_list) return arrays.empty() ? hostattn::Tensor() : arrays[0].tensor();
-  std::vector<hostattn::Tensor> list;
+  if (!is_list) return arrays.empty() ? Tensor() : arrays[0].tensor();
+  std::vector<Tensor> list;
   list.reserve(arrays.size());
   for (Array& array : arrays) list.push_back(array.tensor());
   return list;
@@ -288,9 +295,7 @@ void Array::set(Index index, double value) {  // NOLINT(readability-make-member-
   }
 }
 
-hostattn::Tensor Array::tensor() {
-  return dims.empty() ? hostattn::Tensor() : hostattn::Tensor(bytes.data(), type, Shape(dims), format);
-}
+Tensor Array::tensor() { return dims.empty() ? Tensor() : Tensor(bytes.data(), type, Shape(dims), format); }
 
 OperatorScenario bnsd_bypass() {
   return scenario_of(InputLayout::TYPE_BNSD, CalcType::UNDEFINED, KvCacheCfg::K_BYPASS_V_BYPASS,
@@ -305,11 +310,11 @@ OperatorScenario bsnd_bypass() {
 }
 OperatorScenario bsnd_encoder() { return scenario_of(InputLayout::TYPE_BSND, CalcType::PA_ENCODER, {}, {}); }
 
-OperatorCase::OperatorCase(const OperatorScenario& scenario) : param(scenario.param) {
+OperatorCase::OperatorCase(const OperatorScenario& scenario) : param(scenario.param), refreshes(scenario.refreshes) {
   const Builder build(scenario);
   query = build.tokens(build.heads, 1);
   output = query;
-  if (!build.bnsd && (build.encoder || build.writes)) {
+  if (refreshes || (!build.bnsd && (build.encoder || build.writes))) {
     key = build.tokens(build.kv_heads, 2);
     value = build.tokens(build.kv_heads, 3);
   }
@@ -344,8 +349,10 @@ void OperatorCase::poison_unused_cache_rows() {
 SelfAttentionInputs OperatorCase::inputs() {
   SelfAttentionInputs in;
   in.query = query.tensor();
-  in.key = key.tensor();
-  in.value = value.tensor();
+  if (!refreshes) {
+    in.key = key.tensor();
+    in.value = value.tensor();
+  }
   in.cacheK = tensors_of(cache_k, k_is_list);
   in.cacheV = tensors_of(cache_v, v_is_list);
   in.mask = mask.tensor();
@@ -359,8 +366,12 @@ Outcome OperatorCase::run(const Runner& runner) {
   std::fill(output.bytes.begin(), output.bytes.end(), 0xff);
   OperatorCase expected = *this;
   SelfAttentionInputs in = inputs();
-  const SelfAttention op(param);
-  Outcome outcome{runner ? runner(op, in, output.tensor()) : op.run(in, output.tensor()), false, false, 0, 0};
+  const Operator op{param};
+  const auto refresh_and_run = [&] {
+    if (refreshes) HOSTATTN_TRY(op.refresh(in, key.tensor(), value.tensor()));
+    return op.run(in, output.tensor());
+  };
+  Outcome outcome{runner ? runner(op, in, output.tensor()) : refresh_and_run(), false, false, 0, 0};
   outcome.output_untouched = output.bytes == expected.output.bytes;
   if (outcome.status.ok()) {
     RelativeError error;

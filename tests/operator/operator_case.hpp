@@ -2,7 +2,7 @@
 // formulas and shares no code with the operator. The tests and the fuzzer both use it.
 #pragma once
 
-#include <hostattn/self_attention.hpp>
+#include <operator/front_end.hpp>
 
 #include <cstdint>
 #include <functional>
@@ -25,7 +25,7 @@ struct Array {
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] double get(std::int64_t index) const;
   void set(std::int64_t index, double value);
-  [[nodiscard]] hostattn::Tensor tensor();
+  [[nodiscard]] Tensor tensor();
 };
 
 enum class Tokens { padded, packed, packed_flat };
@@ -48,6 +48,7 @@ struct OperatorScenario {
   Format mask_format = Format::ND;
   bool two_length_rows = true;
   TensorType length_type = TensorType::int32;
+  bool refreshes = false;  ///< Under kv-bypass: the case has a key and a value, for the refresh step.
 };
 
 /// Six query heads over two, in each of the five modes.
@@ -66,7 +67,7 @@ struct Outcome {
 };
 
 struct OperatorCase {
-  using Runner = std::function<Status(const SelfAttention&, SelfAttentionInputs&, const hostattn::Tensor& output)>;
+  using Runner = std::function<Status(const Operator&, SelfAttentionInputs&, const Tensor& output)>;
 
   explicit OperatorCase(const OperatorScenario& scenario);
 
@@ -75,12 +76,13 @@ struct OperatorCase {
 
   [[nodiscard]] SelfAttentionInputs inputs();
 
-  /// Calls SelfAttention::run, or `runner`, and compares what it did with the oracle.
+  /// Calls `runner`, or else refreshes if the case does and runs, and compares what it did with the oracle.
   Outcome run(const Runner& runner = {});
 
   SelfAttentionParam param;
   Array query, key, value, mask, seq_len, token_offset, output;
   std::vector<Array> cache_k, cache_v;
+  bool refreshes = false;
   bool k_is_list = false;
   bool v_is_list = false;
   std::int64_t layer = 0;

@@ -115,6 +115,9 @@ TEST(Rule7, BnsdEncoderHasNoHighPrecision) {
   constexpr KernelType kHigh = KernelType::KERNELTYPE_HIGH_PRECISION;
   EXPECT_TRUE(
       is_refused(with(bnsd_encoder(), &P::kernelType, kHigh), {"rule 7:", "kernelType is KERNELTYPE_HIGH_PRECISION"}));
+  EXPECT_TRUE(is_refused(with(bnsd_encoder(), &P::precision, Precision::f32), {"rule 7:", "precision is f32"}));
+  Case coarser = with(bnsd_encoder(), &P::precision, Precision::f16);
+  EXPECT_TRUE(is_right(coarser));
   Case c = with(bsnd_encoder(), &P::kernelType, kHigh);
   EXPECT_TRUE(is_right(c));
 }
@@ -132,8 +135,8 @@ TEST(Rule8, TypesAndFormats) {
   s = bnsd_bypass();
   EXPECT_TRUE(
       is_refused(with(s, &Case::mask, {{21, 37}, TensorType::f16, Format::ND, {}}), {"rule 8:", "mask is f16"}));
-  EXPECT_TRUE(
-      is_refused(with(s, &Case::output, {{3, 6, 20, 32}, TensorType{9}, Format::ND, {}}), {"rule 8:", "output is 9"}));
+  EXPECT_TRUE(is_refused(with(s, &Case::output, {{3, 6, 20, 32}, TensorType{99}, Format::ND, {}}),
+                         {"rule 8:", "output is 99"}));
   EXPECT_TRUE(is_refused(with(s, &Case::seq_len, brain({3})), {"rule 8:", "seqLen is bf16"}));
   EXPECT_TRUE(is_refused(with(s, &Case::query, brain({3, 6, 20, 32}, Format::NZ)), {"rule 8:", "query has format NZ"}));
   EXPECT_TRUE(is_refused(with(s, &Case::mask, brain({21, 37}, Format{2})), {"rule 8:", "mask has format 2"}));
@@ -201,6 +204,9 @@ TEST(Rule12, ParametersHoldListedValues) {
   EXPECT_TRUE(is_refused(with(s, &P::maskType, MaskType{4}), {"rule 12:", "maskType is 4"}));
   EXPECT_TRUE(is_refused(with(s, &P::kernelType, KernelType{2}), {"rule 12:", "kernelType is 2"}));
   EXPECT_TRUE(is_refused(with(s, &P::platform, Platform{4}), {"rule 12:", "platform is 4"}));
+  EXPECT_TRUE(is_refused(with(s, &P::precision, Precision{5}), {"rule 12:", "precision is 5"}));
+  EXPECT_TRUE(is_refused(with(s, &P::maskRow, MaskRowType{2}), {"rule 12:", "maskRow is 2"}));
+  EXPECT_TRUE(is_refused(with(s, &P::maskRow, MaskRowType::QUERY_POSITION), {"rule 12:", "MASK_TYPE_UNDEFINED"}));
   EXPECT_TRUE(is_refused(with(s, &P::headNum, 0), {"rule 12:", "headNum is 0"}));
   EXPECT_TRUE(is_refused(with(bnsd_bypass(), &P::kvHeadNum, 4), {"rule 12:", "kvHeadNum is 4"}));
   EXPECT_TRUE(is_refused(with(s, &P::kvHeadNum, -2), {"rule 12:", "kvHeadNum is -2"}));
@@ -211,6 +217,9 @@ TEST(Rule12, ParametersHoldListedValues) {
   Case c = with(s, &P::qScale, 1e30F);
   c.param.qkScale = 1e30F;
   EXPECT_TRUE(is_refused(c, {"rule 12:", "product"}));
+  c = with(s, &P::kernelType, KernelType::KERNELTYPE_HIGH_PRECISION);
+  c.param.precision = Precision::f16;
+  EXPECT_TRUE(is_refused(c, {"rule 12:", "precision is f16", "contradicts"}));
 }
 
 TEST(Rule12, NeededTensorsArePresentAndOthersAbsent) {
@@ -273,7 +282,7 @@ TEST(Rule12, TheMaskCoversTheCall) {
 // Runs a case whose output, or one of whose inputs, `change` has replaced.
 template <class Change>
 testing::AssertionResult is_refused_after(const char* words, Change change) {
-  return is_refused(Case(bsnd_write()), {"rule 12:", words}, [&](const SelfAttention& op, Inputs& in, Tensor output) {
+  return is_refused(Case(bsnd_write()), {"rule 12:", words}, [&](const Operator& op, Inputs& in, Tensor output) {
     change(in, output);
     return op.run(in, output);
   });
@@ -286,9 +295,11 @@ Tensor read_only(const Tensor& tensor) { return {tensor.data(), tensor.type(), t
 
 TEST(Rule12, MemoryIsUsable) {
   const auto odd = [](const Tensor& tensor) { return moved(tensor, static_cast<const char*>(tensor.data()) + 1); };
-  EXPECT_TRUE(is_refused_after("output was made from a const", [](Inputs&, Tensor& out) { out = read_only(out); }));
-  EXPECT_TRUE(is_refused_after("cacheV was made from a const",
-                               [](Inputs& in, Tensor&) { in.cacheV = read_only(in.cacheV.tensors()[0]); }));
+  if (Operator::keeps_constness()) {
+    EXPECT_TRUE(is_refused_after("output was made from a const", [](Inputs&, Tensor& out) { out = read_only(out); }));
+    EXPECT_TRUE(is_refused_after("cacheV was made from a const",
+                                 [](Inputs& in, Tensor&) { in.cacheV = read_only(in.cacheV.tensors()[0]); }));
+  }
   EXPECT_TRUE(
       is_refused_after("seqLen has null data", [](Inputs& in, Tensor&) { in.seqLen = moved(in.seqLen, nullptr); }));
   EXPECT_TRUE(is_refused_after("tokenOffset has misaligned",

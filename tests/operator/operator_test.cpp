@@ -121,24 +121,36 @@ TEST(Operator, RunsEachPhaseInEachPrecision) {
   }
 }
 
-// It can tell the two apart only on a back end with bf16 instructions.
-TEST(Operator, KernelTypeSelectsTheCoresPrecision) {
+// It can tell them apart only on a back end that has such instructions.
+TEST(Operator, KernelTypeAndPrecisionSelectTheCoresArithmetic) {
+  constexpr KernelType kHigh = KernelType::KERNELTYPE_HIGH_PRECISION;
+  const std::pair<KernelType, Precision> choices[] = {{{}, {}},
+                                                      {kHigh, {}},
+                                                      {kHigh, Precision::f32},
+                                                      {{}, Precision::f32},
+                                                      {{}, Precision::f16},
+                                                      {{}, Precision::bf16},
+                                                      {{}, Precision::int8}};
   OperatorScenario s = bsnd_encoder();
   s.q_lens = {99};
-  for (const bool high : {false, true}) {
-    s.param.kernelType = high ? KernelType::KERNELTYPE_HIGH_PRECISION : KernelType::KERNELTYPE_DEFAULT;
+  for (const auto& [kernel_type, precision] : choices) {
+    s.param.kernelType = kernel_type;
+    s.param.precision = precision;
     OperatorCase c(s);
-    ASSERT_TRUE(is_right(c));
+    const Outcome outcome = c.run();
+    ASSERT_STREQ(outcome.status.message(), "");
+    EXPECT_LE(outcome.relative_error, precision == Precision::int8 ? kInt8PrecisionBound : kBf16Bound);
     const auto view = [](Array& array) {
       return bsnd(reinterpret_cast<bf16*>(array.bytes.data()), {1, 100, array.dims[2], 32});
     };
     Options options;
     options.q_lens = options.kv_lens = s.q_lens;
     options.scale = s.param.qScale * s.param.qkScale;
-    options.high_precision = high;
+    options.high_precision = kernel_type == kHigh;
+    options.precision = precision;
     Array direct = c.output;
     ASSERT_TRUE(attention(view(c.query), view(c.key), view(c.value), view(direct), mask::None{}, options).ok());
-    EXPECT_EQ(c.output.bytes, direct.bytes);
+    EXPECT_EQ(c.output.bytes, direct.bytes) << name_of(precision);
   }
 }
 
@@ -222,17 +234,17 @@ TEST(OperatorMask, NzMaskMayBeWiderThan2048) {
   const Tensor output(out.data(), in.query.shape());
 
   in.mask = Tensor(mask.data(), {1, kTokens / 16, kTokens, 16}, Format::NZ);
-  ASSERT_STREQ(SelfAttention(param).run(in, output).message(), "");
+  ASSERT_STREQ(Operator{param}.run(in, output).message(), "");
   EXPECT_EQ(static_cast<float>(out[2047 * kSize]), 1);
   EXPECT_EQ(static_cast<float>(out[2063 * kSize]), 2);
 
   in.mask = Tensor(mask.data(), {1, 2048 / 16, kTokens, 16}, Format::NZ);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "mask has 2048 keys", SelfAttention(param).run(in, output).message());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "mask has 2048 keys", Operator{param}.run(in, output).message());
 }
 
 // Sets up, and executes in a workspace that is `shortfall` bytes too small and starts `offset` bytes into a buffer.
 OperatorCase::Runner step_by_step(Executor executor, std::size_t shortfall = 0, std::size_t offset = 0) {
-  return [=](const SelfAttention& op, const Inputs& in, const Tensor& output) {
+  return [=](const Operator& op, const Inputs& in, const Tensor& output) {
     const Result<std::size_t> size = op.setup(in, output, executor);
     HOSTATTN_TRY(size.status);
     const Buffer workspace(size.value + offset, offset == 0 ? Guard::after : Guard::before);
@@ -248,8 +260,8 @@ TEST(OperatorLifeCycle, ExecutesInTheReportedWorkspace) {
     s.listing = Listing::full_rank;
     EXPECT_TRUE(is_right(s, step_by_step({})));
     EXPECT_TRUE(is_right(s, step_by_step(pool)));
-    EXPECT_TRUE(is_right(
-        s, [&](const SelfAttention& op, const Inputs& in, const Tensor& out) { return op.run(in, out, pool); }));
+    EXPECT_TRUE(
+        is_right(s, [&](const Operator& op, const Inputs& in, const Tensor& out) { return op.run(in, out, pool); }));
   }
 }
 
@@ -257,23 +269,23 @@ TEST(OperatorLifeCycle, ChecksParametersAndInfersTheShapeWithoutData) {
   SelfAttentionParam param = bnsd_encoder().param;
   Inputs in;
   in.query = Tensor(static_cast<const bf16*>(nullptr), {2, 6, 7, 32});
-  EXPECT_TRUE(SelfAttention(param).check_param().ok());
-  const Result<Shape> shape = SelfAttention(param).infer_shape(in);
+  EXPECT_TRUE(Operator{param}.check_param().ok());
+  const Result<Shape> shape = Operator{param}.infer_shape(in);
   EXPECT_TRUE(shape.status.ok());
   EXPECT_TRUE(shape.value == Shape({2, 6, 7, 32}));
   EXPECT_EQ(shape.value.element_count(), 2688);
 
   param.headNum = 4;
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "query has 6 heads", SelfAttention(param).infer_shape(in).status.message());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "query has 6 heads", Operator{param}.infer_shape(in).status.message());
   param.platform = Platform::ATLAS_INFERENCE;
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "rule 5", SelfAttention(param).check_param().message());
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "headNum is 0", SelfAttention({}).check_param().message());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "rule 5", Operator{param}.check_param().message());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "headNum is 0", Operator{}.check_param().message());
 }
 
 TEST(OperatorLifeCycle, SetupWritesNothing) {
   OperatorCase c(bsnd_write());
   const OperatorCase before = c;
-  EXPECT_TRUE(SelfAttention(c.param).setup(c.inputs(), c.output.tensor()).status.ok());
+  EXPECT_TRUE(Operator{c.param}.setup(c.inputs(), c.output.tensor()).status.ok());
   EXPECT_EQ(c.cache_k[0].bytes, before.cache_k[0].bytes);
   EXPECT_EQ(c.output.bytes, before.output.bytes);
 }
@@ -283,26 +295,33 @@ TEST(OperatorLifeCycle, ABadWorkspaceLeavesTheCacheAlone) {
     const OperatorCase c(s);
     EXPECT_TRUE(is_refused(c, {"workspace has"}, step_by_step({}, 1)));
     EXPECT_TRUE(is_refused(c, {"workspace", "misaligned"}, step_by_step({}, 0, 8)));
-    EXPECT_TRUE(is_refused(c, {"workspace is null"}, [](const SelfAttention& op, const Inputs& in, const Tensor& out) {
+    EXPECT_TRUE(is_refused(c, {"workspace is null"}, [](const Operator& op, const Inputs& in, const Tensor& out) {
       return op.execute(in, out, {});
     }));
   }
   EXPECT_TRUE(is_refused(OperatorCase(bsnd_write()), {"workspace overlaps key"},
-                         [](const SelfAttention& op, const Inputs& in, const Tensor& out) {
+                         [](const Operator& op, const Inputs& in, const Tensor& out) {
                            return op.execute(in, out, {const_cast<void*>(in.key.data()), 64});
                          }));
 }
 
 TEST(OperatorLifeCycle, AFailingExecutorNeverLeavesACallHalfDone) {
   OperatorScenario s = bsnd_write();
-  s.q_lens = s.kv_lens = {200, 200};
+  s.q_lens = s.kv_lens = std::vector<std::int32_t>(64, 8);
+  s.param.kvHeadNum = 6;
+  s.head_size = 256;
+  s.layers = 2;
   int runs_left = 0;
   const ParallelFor flaky(2, [&](int count, Work work) {
     return runs_left-- > 0 ? Executor().run(count, work) : Status(StatusCode::out_of_memory, "no threads");
   });
-  const auto run = [&](const SelfAttention& op, const Inputs& in, const Tensor& out) { return op.run(in, out, flaky); };
-  EXPECT_TRUE(is_refused(OperatorCase(s), {"no threads"}, run));
-  runs_left = 1;
+  const auto run = [&](const Operator& op, const Inputs& in, const Tensor& out) { return op.run(in, out, flaky); };
+  // It fails when it is probed, then when the cache is to be written, and then once that has been written.
+  for (const int runs : {0, 1}) {
+    runs_left = runs;
+    EXPECT_TRUE(is_refused(OperatorCase(s), {}, run)) << runs;
+  }
+  runs_left = 2;
   EXPECT_TRUE(is_right(s, run));
   EXPECT_EQ(runs_left, -1);
 

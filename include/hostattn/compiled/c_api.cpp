@@ -1,12 +1,6 @@
 // The C interface. It only translates: structs become views, policies and options, and a Status becomes a code and
 // the thread's last error. The checks here are those that the C++ interface's types make needless.
-#if defined(__GNUC__)
-#pragma GCC visibility push(default)  // so that -fvisibility=hidden leaves exactly these functions exported
-#endif
-#include <hostattn/c_api.h>
-#if defined(__GNUC__)
-#pragma GCC visibility pop
-#endif
+#include <hostattn/detail/c/entry.hpp>  // first, as it gives the functions of c_api.h their visibility
 
 #include <hostattn/append_kv.hpp>
 #include <hostattn/attention.hpp>
@@ -18,39 +12,21 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <new>
 
 namespace hostattn::detail::c {
 namespace {
 
-thread_local char last_error[sizeof(Status)];
-
-// Runs the body of an entry point, and turns its Status into what C sees.
+// For an entry point that takes hostattn_args. The body gets them as a call.
 template <class Body>
-int entry(Body body) {
-  const Status status = body();
-  if (!status.ok()) std::memcpy(last_error, status.message(), std::strlen(status.message()) + 1);
-  return static_cast<int>(status.code());
-}
-
-// The same for an entry point that takes hostattn_args. The body gets them as a call.
-template <class Body>
-int entry(const hostattn_args* given, Body body) {
+int call_entry(const hostattn_args* given, Body body) {
   return entry([&]() -> Status {
     hostattn_args args;
-    HOSTATTN_TRY(read_sized(given, args));
+    HOSTATTN_TRY(read_sized("args", given, args));
     HOSTATTN_TRY(check_fields(args));
     return body(call_of(args), args);
   });
-}
-
-template <class T>
-Status deliver(const Result<T>& result, const char* name, T* destination) {
-  HOSTATTN_TRY(check_not_null(name, destination));
-  if (result.status.ok()) *destination = result.value;
-  return result.status;
 }
 
 // Built-in policies are lowered by value and the pool lives for good, so a job does not point into its call.
@@ -108,7 +84,7 @@ namespace c = hostattn::detail::c;
 void hostattn_args_init(hostattn_args* args, size_t size) { c::init_sized(args, size); }
 
 int hostattn_attention(const hostattn_args* args) {
-  return c::entry(args, [](const c::AnyCall& call, const hostattn_args&) { return ha::attention(call); });
+  return c::call_entry(args, [](const c::AnyCall& call, const hostattn_args&) { return ha::attention(call); });
 }
 
 const char* hostattn_last_error(void) { return c::last_error; }
@@ -120,23 +96,23 @@ int hostattn_request_amx(void) { return c::entry(ha::request_amx); }
 int hostattn_version(void) { return HOSTATTN_VERSION; }
 
 int hostattn_supports(const hostattn_args* args) {
-  return c::entry(args, [](const c::AnyCall& call, const hostattn_args&) { return ha::supports(call); });
+  return c::call_entry(args, [](const c::AnyCall& call, const hostattn_args&) { return ha::supports(call); });
 }
 
 int hostattn_workspace_size(const hostattn_args* args, int32_t workers, size_t* size) {
-  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
+  return c::call_entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
     return c::deliver(ha::workspace_size(call, workers), "size", size);
   });
 }
 
 int hostattn_max_workspace_size(const hostattn_args* args, int32_t workers, size_t* size) {
-  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
+  return c::call_entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
     return c::deliver(ha::max_workspace_size(call, workers), "size", size);
   });
 }
 
 int hostattn_plan_make(const hostattn_args* args, int32_t workers, hostattn_plan* plan) {
-  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
+  return c::call_entry(args, [=](const c::AnyCall& call, const hostattn_args&) {
     HOSTATTN_TRY(c::check_not_null("plan", plan));
     const ha::Result<ha::Plan> made = ha::Plan::make(call, workers);
     if (made.status.ok()) c::seal(made.value, *plan);
@@ -145,7 +121,7 @@ int hostattn_plan_make(const hostattn_args* args, int32_t workers, hostattn_plan
 }
 
 int hostattn_plan_bind(const hostattn_plan* plan, const hostattn_args* args, hostattn_job* job) {
-  return c::entry(args, [=](const c::AnyCall& call, const hostattn_args& fields) {
+  return c::call_entry(args, [=](const c::AnyCall& call, const hostattn_args& fields) {
     ha::Plan opened;
     HOSTATTN_TRY(c::unseal("plan", plan, opened));
     HOSTATTN_TRY(c::check_not_null("job", job));
@@ -205,7 +181,7 @@ void hostattn_append_args_init(hostattn_append_args* args, size_t size) { c::ini
 int hostattn_append_kv(const hostattn_append_args* args) {
   return c::entry([=] {
     hostattn_append_args fields;
-    HOSTATTN_TRY(c::read_sized(args, fields));
+    HOSTATTN_TRY(c::read_sized("args", args, fields));
     return c::append_tokens(fields);
   });
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
+#include <hostattn/options.hpp>
 
 #include <cstdint>
 
@@ -39,6 +40,12 @@ enum class KernelType : std::int32_t {
 /// Whose rules to enforce. The work always runs on the CPU.
 enum class Platform : std::int32_t { HOST, ATLAS_A2, ATLAS_A3, ATLAS_INFERENCE };
 
+/// Which row of the mask tensor a query reads.
+enum class MaskRowType : std::int32_t {
+  QUERY_INDEX,     ///< Query i of this call reads row i, as in PyTorch and ONNX.
+  QUERY_POSITION,  ///< It reads row tokenOffset - seqLen + i, so one whole triangle serves prefill and decode.
+};
+
 struct SelfAttentionParam {
   HOSTATTN_INLINE SelfAttentionParam() = default;
 
@@ -53,6 +60,8 @@ struct SelfAttentionParam {
   std::uint32_t isTriuMask = 0;  ///< 1 promises that the mask hides every key after the query's position.
   KernelType kernelType = KernelType::KERNELTYPE_DEFAULT;
   Platform platform = Platform::HOST;
+  Precision precision = Precision::automatic;  ///< The coarsest arithmetic that is accepted; f32 is high precision.
+  MaskRowType maskRow = MaskRowType::QUERY_INDEX;
 };
 
 // NOLINTEND(readability-identifier-naming)

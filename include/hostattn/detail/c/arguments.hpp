@@ -9,43 +9,15 @@
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/base/limits.hpp>
 #include <hostattn/detail/base/message.hpp>
-#include <hostattn/detail/platform/pool.hpp>
+#include <hostattn/detail/c/built_in_pool.hpp>
 #include <hostattn/detail/problem/problem.hpp>
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
 #include <optional>
 
 namespace hostattn::detail::c {
 inline namespace HOSTATTN_ABI_NAMESPACE {
-
-// The process's one pool. It starts threads only when a call needs them, and is never destroyed, so that a call made
-// while the process exits still finds it.
-struct BuiltInPool {
-  static Pool& pool() {
-    alignas(Pool) static unsigned char storage[sizeof(Pool)];
-    static Pool* const made = new (storage) Pool;
-    return *made;
-  }
-
-  static bool in_steady_use() { return pool().in_steady_use(); }
-
-  static Status run(int count, Work work) {
-    HOSTATTN_TRY(pool().grow_to(count));
-    return pool().run(count, work);
-  }
-};
-
-inline Executor executor_of(std::int32_t threads) {
-  static BuiltInPool pool;
-  if (threads == 1) return {};
-  return {pool, threads == 0 ? usable_cores() : threads};
-}
-
-inline Status check_threads(std::int32_t threads) {
-  return threads == 0 ? Status{} : check_workers("threads", threads);
-}
 
 inline OutputView view_of(const hostattn_tensor& tensor, bool packed = false) {
   return {tensor.data,

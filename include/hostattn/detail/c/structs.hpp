@@ -1,5 +1,5 @@
 // How structs cross the C interface: sized ones, whose caller may be older or newer than the library, and opaque ones,
-// which hold a C++ value. Only c_api.cpp includes this.
+// which hold a C++ value.
 #pragma once
 
 #include <hostattn/c_api.h>
@@ -91,6 +91,28 @@ struct Sized<hostattn_append_args> {
   }
 };
 
+template <>
+struct Sized<hostattn_self_attention_param> {
+  static constexpr std::size_t kEnds[] = {sizeof(hostattn_self_attention_param)};
+
+  static hostattn_self_attention_param defaults() {
+    hostattn_self_attention_param param{};
+    param.qScale = param.qkScale = 1;
+    return param;
+  }
+};
+
+template <>
+struct Sized<hostattn_self_attention_args> {
+  static constexpr std::size_t kEnds[] = {sizeof(hostattn_self_attention_args)};
+
+  static hostattn_self_attention_args defaults() {
+    hostattn_self_attention_args args{};
+    args.threads = 1;
+    return args;
+  }
+};
+
 template <class Struct>
 void init_sized(Struct* args, std::size_t size) {
   if (args == nullptr) return;
@@ -102,8 +124,8 @@ void init_sized(Struct* args, std::size_t size) {
 
 // Reads no more than the caller's struct_size bytes, and gives the remaining fields their defaults.
 template <class Struct>
-Status read_sized(const Struct* given, Struct& args) {
-  HOSTATTN_TRY(check_not_null("args", given));
+Status read_sized(const char* name, const Struct* given, Struct& args) {
+  HOSTATTN_TRY(check_not_null(name, given));
   const auto* bytes = reinterpret_cast<const unsigned char*>(given);
   std::size_t size = 0;
   std::memcpy(&size, bytes, sizeof size);

@@ -33,10 +33,6 @@ struct MaskTensor {
   float negligible_below;
 };
 
-struct NormMask {
-  InputView view;
-};
-
 // A user's policy. `keys` writes `range_count` ranges, and is null if that is 0. `edit` may be null too; it finds key j
 // at `scores[(j - keys.begin) * stride]`.
 struct UserPolicy {

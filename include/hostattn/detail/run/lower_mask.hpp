@@ -144,8 +144,6 @@ struct MaskLowering {
     return add_dense(by_position);
   }
 
-  Status add(const NormMask& norm) const { return add(MaskTensor{norm.view, false, false, false, {}, 1, -8192}); }
-
   Status add(const MaskTensor& tensor) const {
     if (spec.tensor_count == kMaxMaskTensors) {
       return unsupported("the mask has more than ", kMaxMaskTensors, " tensors, which is the limit");

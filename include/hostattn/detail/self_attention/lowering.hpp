@@ -1,11 +1,11 @@
-// Turns a request that has passed every rule into the arguments of attention and append_kv. Nothing is copied,
-// allocated or checked.
+// Turns a request that has passed every rule into the arguments of attention and append_kv. It copies no tensor,
+// allocates nothing and checks nothing.
 #pragma once
 
-#include <hostattn/append_kv.hpp>
 #include <hostattn/call.hpp>
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/problem/problem.hpp>
+#include <hostattn/detail/run/append.hpp>
 #include <hostattn/detail/self_attention/request.hpp>
 #include <hostattn/detail/self_attention/shapes.hpp>
 
@@ -33,13 +33,14 @@ inline OutputView view_of(const Tensor& tensor, const Dims& dims, std::int64_t l
   return view;
 }
 
-using OperatorMask = mask::Both<Maybe<mask::Causal>, mask::Both<Maybe<NormMask>, Maybe<mask::Additive>>>;
+using OperatorMask = mask::Both<Maybe<mask::Causal>, Maybe<MaskTensor>>;
 
 // A call's cache lists point into the Lowering that made it.
 class Lowering {
  public:
-  explicit Lowering(const Request& request)
+  Lowering(const Request& request, const Executor& executor)
       : request_(request),
+        executor_(executor),
         q_lens_(request.q_lens()->values),
         kv_lens_(request.kv_lens()->values),
         keys_{request.mode, request.in.cacheK},
@@ -48,39 +49,42 @@ class Lowering {
   Lowering(const Lowering&) = delete;
   Lowering& operator=(const Lowering&) = delete;
 
-  [[nodiscard]] Call<OperatorMask> call(Executor executor, Workspace workspace) const {
-    const SelfAttentionInputs& in = request_.in;
+  [[nodiscard]] Call<OperatorMask> call(Workspace workspace) const {
+    const Arguments& in = request_.in;
     const Mode& mode = request_.mode;
     Options options;
     options.q_lens = q_lens_;
     options.kv_lens = kv_lens_;
     options.scale = request_.param.qScale * request_.param.qkScale;
     options.high_precision = request_.param.kernelType == KernelType::KERNELTYPE_HIGH_PRECISION;
-    options.executor = executor;
+    options.precision = request_.param.precision;
+    options.executor = executor_;
     options.workspace = workspace;
     return {tokens(in.query, mode.heads),
             mode.takes_caches() ? cache(keys_) : tokens(in.key, mode.kv_heads),
             mode.takes_caches() ? cache(values_) : tokens(in.value, mode.kv_heads),
-            tokens(request_.output, mode.heads),
+            tokens(in.output, mode.heads),
             policies(),
             options};
   }
 
   [[nodiscard]] Status write_cache() const {
     const std::int64_t heads = request_.mode.kv_heads;
-    return append_kv(tokens(request_.in.key, heads), tokens(request_.in.value, heads), cache(keys_), cache(values_),
-                     {q_lens_, kv_lens_});
+    const Append keys{"key", "cacheK", tokens(request_.in.key, heads), detail_layout(cache(keys_)), q_lens_, kv_lens_};
+    const Append values{"value", "cacheV", tokens(request_.in.value, heads), detail_layout(cache(values_)),
+                        q_lens_, kv_lens_};
+    return append_both(keys, values, executor_);
   }
 
  private:
   struct Source {
     const Mode& mode;
-    const CacheTensors& cache;
+    const CacheArgument& cache;
   };
 
   static InputView entry_at(const void* erased, std::int64_t index) {
     const Source& source = *static_cast<const Source*>(erased);
-    const Tensor& entry = source.cache.tensors()[static_cast<std::size_t>(index)];
+    const Tensor entry = source.cache[static_cast<std::size_t>(index)];
     return view_of(entry, *cache_dims(source.mode, entry, true));
   }
 
@@ -94,24 +98,30 @@ class Lowering {
   }
 
   [[nodiscard]] MutableCache cache(const Source& source) const {
-    if (source.cache.is_list())
-      return MutableCache(CacheLayout{CacheKind::list, {}, {&source, batch(), &entry_at}, {}});
-    const Tensor& tensor = source.cache.tensors()[0];
+    if (source.cache.is_list) return MutableCache(CacheLayout{CacheKind::list, {}, {&source, batch(), &entry_at}, {}});
+    const Tensor tensor = source.cache[0];
     return view_of(tensor, *cache_dims(source.mode, tensor, false), request_.in.layerId);
   }
 
   [[nodiscard]] OperatorMask policies() const {
-    const MaskType type = request_.param.maskType;
-    const Tensor& tensor = request_.in.mask;
-    const auto view = [&] { return view_of(tensor, *mask_dims(request_.mode, tensor, batch())); };
+    const SelfAttentionParam& param = request_.param;
     OperatorMask all{};
-    all.first.used = type == MaskType::MASK_TYPE_NORM_COMPRESS || request_.param.isTriuMask == 1;
-    if (type == MaskType::MASK_TYPE_NORM) all.second.first = {true, {view()}};
-    if (type == MaskType::MASK_TYPE_ALIBI) all.second.second = {true, {view()}};
+    all.first.used = param.maskType == MaskType::MASK_TYPE_NORM_COMPRESS || param.isTriuMask == 1;
+    all.second.used = param.maskType == MaskType::MASK_TYPE_NORM || param.maskType == MaskType::MASK_TYPE_ALIBI;
+    if (!all.second.used) return all;
+
+    MaskTensor& mask = all.second.policy;
+    mask.view = view_of(request_.in.mask, *mask_dims(request_.mode, request_.in.mask, batch()));
+    mask.by_position = param.maskRow == MaskRowType::QUERY_POSITION;
+    if (param.maskType == MaskType::MASK_TYPE_NORM) {
+      mask.hiding_entry = 1;
+      mask.negligible_below = -8192;  // so the customary -10000 hides, in bf16 too, where it is -9984
+    }
     return all;
   }
 
   const Request& request_;
+  const Executor& executor_;
   Span<const std::int32_t> q_lens_;
   Span<const std::int32_t> kv_lens_;
   Source keys_;

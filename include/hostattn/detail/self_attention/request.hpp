@@ -4,6 +4,7 @@
 
 #include <hostattn/detail/base/config.hpp>
 #include <hostattn/detail/base/message.hpp>
+#include <hostattn/detail/self_attention/arguments.hpp>
 #include <hostattn/detail/self_attention/shapes.hpp>
 #include <hostattn/self_attention/param.hpp>
 #include <hostattn/self_attention/tensor.hpp>
@@ -22,7 +23,7 @@ enum class Role { query, new_tokens, cache, cache_entry, mask, lengths, output }
 struct Operand {
   Name name;
   Role role;
-  const Tensor& tensor;
+  Tensor tensor;
 
   [[nodiscard]] bool is_cache() const { return role == Role::cache || role == Role::cache_entry; }
 };
@@ -47,20 +48,36 @@ struct Lengths {
     const std::int32_t value = values[sequence];
     return is_unsigned ? std::int64_t{static_cast<std::uint32_t>(value)} : std::int64_t{value};
   }
+
+  [[nodiscard]] std::int64_t longest() const {
+    std::int32_t most = 0;
+    for (const std::int32_t length : values) most = length > most ? length : most;
+    return most;
+  }
 };
 
 struct Request {
+  const Arguments& in;
   const SelfAttentionParam& param;
-  const SelfAttentionInputs& in;
-  const Tensor& output;
-  Mode mode{param};
-  std::optional<Dims> query = token_dims(mode, in.query, mode.heads);
+  Mode mode;
 
-  // A padded query gives the batch; for a packed one, only seqLen does.
+  // The tensor that gives the batch, the tokens and the head size, with which the others must agree. It is the query,
+  // or the key in a refresh.
+  Operand leader;
+  std::optional<Dims> leader_dims;
+
+  explicit Request(const Arguments& arguments, Step step = Step::attend)
+      : in(arguments),
+        param(in.param),
+        mode(param, step),
+        leader(mode.refresh ? Operand{"key", Role::new_tokens, in.key} : Operand{"query", Role::query, in.query}),
+        leader_dims(dims(leader)) {}
+
+  // Padded tokens give the batch; for packed ones, only seqLen does.
   [[nodiscard]] std::optional<std::int64_t> batch() const {
-    if (query && query->order != Order::packed) return query->batch;
+    if (leader_dims && leader_dims->order != Order::packed) return leader_dims->batch;
     const Shape& lengths = in.seqLen.shape();
-    if (query && lengths.rank() == 1 && in_range(lengths)) return lengths[0];
+    if (leader_dims && lengths.rank() == 1 && in_range(lengths)) return lengths[0];
     return {};
   }
 
@@ -77,7 +94,7 @@ struct Request {
   // For every role but the mask and the lengths.
   [[nodiscard]] std::optional<Dims> dims(const Operand& operand) const {
     switch (operand.role) {
-      case Role::query: return query;
+      case Role::query:
       case Role::output: return token_dims(mode, operand.tensor, mode.heads);
       case Role::new_tokens: return token_dims(mode, operand.tensor, mode.kv_heads);
       case Role::cache: return cache_dims(mode, operand.tensor, false);
@@ -89,25 +106,30 @@ struct Request {
   // Gives each operand to `check`, until it fails.
   template <class Check>
   Status for_each(Check check) const {
-    const Operand singles[] = {{"query", Role::query, in.query},      {"key", Role::new_tokens, in.key},
-                               {"value", Role::new_tokens, in.value}, {"mask", Role::mask, in.mask},
-                               {"seqLen", Role::lengths, in.seqLen},  {"tokenOffset", Role::lengths, in.tokenOffset},
-                               {"output", Role::output, output}};
-    for (const Operand& operand : singles) {
-      if (operand.tensor.present()) HOSTATTN_TRY(check(operand));
-    }
+    HOSTATTN_TRY(for_each_but_caches(check));
     HOSTATTN_TRY(for_each_of("cacheK", in.cacheK, check));
     return for_each_of("cacheV", in.cacheV, check);
   }
 
+  template <class Check>
+  Status for_each_but_caches(Check check) const {
+    const Operand singles[] = {{"query", Role::query, in.query},      {"key", Role::new_tokens, in.key},
+                               {"value", Role::new_tokens, in.value}, {"mask", Role::mask, in.mask},
+                               {"seqLen", Role::lengths, in.seqLen},  {"tokenOffset", Role::lengths, in.tokenOffset},
+                               {"output", Role::output, in.output}};
+    for (const Operand& operand : singles) {
+      if (operand.tensor.present()) HOSTATTN_TRY(check(operand));
+    }
+    return {};
+  }
+
  private:
   template <class Check>
-  static Status for_each_of(const char* name, const CacheTensors& cache, Check& check) {
-    std::int64_t index = 0;
-    for (const Tensor& tensor : cache.tensors()) {
-      const Operand operand =
-          cache.is_list() ? Operand{{name, index++}, Role::cache_entry, tensor} : Operand{name, Role::cache, tensor};
-      if (tensor.present()) HOSTATTN_TRY(check(operand));
+  static Status for_each_of(const char* name, const CacheArgument& cache, Check& check) {
+    for (std::size_t i = 0; i < cache.size; ++i) {
+      const Operand operand = cache.is_list ? Operand{{name, static_cast<std::int64_t>(i)}, Role::cache_entry, cache[i]}
+                                            : Operand{name, Role::cache, cache[i]};
+      if (operand.tensor.present()) HOSTATTN_TRY(check(operand));
     }
     return {};
   }

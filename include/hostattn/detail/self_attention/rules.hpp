@@ -17,10 +17,10 @@ inline namespace HOSTATTN_ABI_NAMESPACE {
 inline constexpr std::int64_t kMaxOperatorHeadSize = 256;
 
 inline Status bnsd_only_reads_its_cache(const Request& request) {
-  if (!request.mode.bnsd || !request.mode.writes_cache) return {};
-  return refuse(
-      1, "kvcacheCfg is ", request.param.kvcacheCfg,
-      ", but TYPE_BNSD needs K_BYPASS_V_BYPASS or calcType PA_ENCODER; hostattn::append_kv writes a BNSD cache");
+  if (!request.mode.bnsd || !request.mode.writes_cache || request.mode.refresh) return {};
+  return refuse(1, "kvcacheCfg is ", request.param.kvcacheCfg,
+                ", but TYPE_BNSD needs K_BYPASS_V_BYPASS or calcType PA_ENCODER; the refresh step, or "
+                "hostattn::append_kv, writes a BNSD cache");
 }
 
 inline Status bnsd_cache_has_a_mask(const Request& request) {
@@ -50,10 +50,10 @@ inline Status platform_has_bnsd_encoder(const Request& request) {
 }
 
 inline Status head_sizes_match(const Request& request) {
-  if (!request.query) return {};
-  const std::int64_t head_size = request.query->channels;
+  if (!request.leader_dims) return {};
+  const std::int64_t head_size = request.leader_dims->channels;
   if (head_size > kMaxOperatorHeadSize) {
-    return refuse(6, "query has headSize ", head_size, ", but the most is ", kMaxOperatorHeadSize,
+    return refuse(6, request.leader.name, " has headSize ", head_size, ", but the most is ", kMaxOperatorHeadSize,
                   "; hostattn::attention takes up to ", kMaxHeadSize);
   }
   return request.for_each([&](const Operand& operand) -> Status {
@@ -61,15 +61,16 @@ inline Status head_sizes_match(const Request& request) {
     const std::optional<Dims> dims = request.dims(operand);
     if (!dims || dims->channels == head_size) return {};
     return refuse(6, operand.name, " has headSize ", dims->channels, " (shape ", operand.tensor.shape(),
-                  "), but must have the query's, ", head_size, "; hostattn::attention takes values of another size");
+                  "), but must have the ", request.leader.name, "'s, ", head_size,
+                  "; hostattn::attention takes values of another size");
   });
 }
 
 inline Status bnsd_encoder_has_default_precision(const Request& request) {
-  if (!request.mode.bnsd_encoder() || request.param.kernelType != KernelType::KERNELTYPE_HIGH_PRECISION) return {};
-  return refuse(7,
-                "kernelType is KERNELTYPE_HIGH_PRECISION, which TYPE_BNSD with PA_ENCODER does not offer; "
-                "hostattn::attention has Options::high_precision");
+  const bool by_kernel_type = request.param.kernelType == KernelType::KERNELTYPE_HIGH_PRECISION;
+  if (!request.mode.bnsd_encoder() || (!by_kernel_type && request.param.precision != Precision::f32)) return {};
+  return refuse(7, by_kernel_type ? "kernelType is KERNELTYPE_HIGH_PRECISION" : "precision is f32",
+                ", which TYPE_BNSD with PA_ENCODER does not offer; hostattn::attention has Options::high_precision");
 }
 
 inline Status check_type(const Request& request, const Operand& operand) {
@@ -84,10 +85,10 @@ inline Status check_type(const Request& request, const Operand& operand) {
                   only_bf16 ? "bf16 for TYPE_BNSD with PA_ENCODER" : "f16 or bf16",
                   elsewhere ? "; hostattn::attention takes f32, f16 and bf16" : "");
   }
-  const Tensor& query = request.in.query;
-  if (!query.present() || type == query.type()) return {};
-  return refuse(8, operand.name, " is ", type, ", but must be ", query.type(),
-                " as query is; hostattn::attention mixes types");
+  const Operand& leader = request.leader;
+  if (!leader.tensor.present() || type == leader.tensor.type()) return {};
+  return refuse(8, operand.name, " is ", type, ", but must be ", leader.tensor.type(), " as ", leader.name,
+                " is; hostattn::attention mixes types");
 }
 
 inline Status types_and_formats_are_offered(const Request& request) {
@@ -112,13 +113,12 @@ inline Status caches_suit_the_platform(const Request& request) {
   });
 }
 
-inline Status check_list(const char* name, const CacheTensors& cache, std::optional<std::int64_t> batch) {
-  if (!cache.is_list()) return {};
-  const Span<const Tensor> entries = cache.tensors();
-  if (batch && entries.size() != static_cast<std::size_t>(*batch)) {
-    return refuse(10, name, " lists ", entries.size(), " tensors, but needs one for each of ", *batch, " sequences");
+inline Status check_list(const char* name, const CacheArgument& entries, std::optional<std::int64_t> batch) {
+  if (!entries.is_list) return {};
+  if (batch && entries.size != static_cast<std::size_t>(*batch)) {
+    return refuse(10, name, " lists ", entries.size, " tensors, but needs one for each of ", *batch, " sequences");
   }
-  for (std::size_t b = 0; b < entries.size(); ++b) {
+  for (std::size_t b = 0; b < entries.size; ++b) {
     const std::int64_t layers = entries[b].shape()[0];
     if (layers != 1)
       return refuse(10, name, "[", b, "] has a layer extent of ", layers, ", but in a list it must be 1");
@@ -134,9 +134,9 @@ inline Status lists_have_one_layer_per_sequence(const Request& request) {
 
 inline Status check_lengths(const Request& request, const Lengths& q_lens, const Lengths& kv_lens) {
   for (std::size_t b = 0; b < q_lens.values.size(); ++b) {
-    if (q_lens[b] < 0 || q_lens[b] > request.query->tokens) {
-      return refuse(11, q_lens.name, "[", b, "] is ", q_lens[b], ", but must be from 0 to the query's ",
-                    request.query->tokens, " tokens");
+    if (q_lens[b] < 0 || q_lens[b] > request.leader_dims->tokens) {
+      return refuse(11, q_lens.name, "[", b, "] is ", q_lens[b], ", but must be from 0 to the ", request.leader.name,
+                    "'s ", request.leader_dims->tokens, " tokens");
     }
     if (request.param.calcType == CalcType::DECODER && q_lens[b] > 1) {
       return refuse(11, q_lens.name, "[", b, "] is ", q_lens[b], ", but must be 0 or 1 when calcType is DECODER");

@@ -17,23 +17,28 @@ inline namespace HOSTATTN_ABI_NAMESPACE {
 
 inline constexpr std::int64_t kMaxElements = std::int64_t{1} << 46;
 
-// What the parameters say about the tensors.
+// The step that a request is for: setup, execute or run; or the refresh of a cache that those only read.
+enum class Step { attend, refresh };
+
+// What the parameters and the step say about the tensors.
 struct Mode {
   bool bnsd;
   bool encoder;  // PA_ENCODER: there is no cache, though BNSD passes its keys and values as cacheK and cacheV
+  bool refresh;
   bool writes_cache;
   std::int64_t heads;
   std::int64_t kv_heads;
 
-  explicit Mode(const SelfAttentionParam& param)
+  Mode(const SelfAttentionParam& param, Step step)
       : bnsd(param.inputLayout == InputLayout::TYPE_BNSD),
         encoder(param.calcType == CalcType::PA_ENCODER),
-        writes_cache(!encoder && param.kvcacheCfg != KvCacheCfg::K_BYPASS_V_BYPASS),
+        refresh(step == Step::refresh),
+        writes_cache(refresh || (!encoder && param.kvcacheCfg != KvCacheCfg::K_BYPASS_V_BYPASS)),
         heads(param.headNum),
         kv_heads(param.kvHeadNum != 0 ? param.kvHeadNum : param.headNum) {}
 
   [[nodiscard]] bool bnsd_encoder() const { return bnsd && encoder; }
-  [[nodiscard]] bool takes_key_and_value() const { return !bnsd && (encoder || writes_cache); }
+  [[nodiscard]] bool takes_key_and_value() const { return refresh || (!bnsd && (encoder || writes_cache)); }
   [[nodiscard]] bool takes_caches() const { return bnsd || !encoder; }
 };
 
