@@ -9,6 +9,7 @@ from typing import Any
 
 ROOT = Path(os.environ.get("HOSTATTN_PEERS", "~/.cache/hostattn-peers")).expanduser()
 GGML = ROOT / "ggml-pip/llama_cpp/lib"
+PACE = ROOT / "pace/pace/lib/libpace_cpp.so"
 
 Pointer = ctypes.c_void_p
 Int = ctypes.c_int

@@ -19,6 +19,12 @@ provide() {
   "$conda" "$verb" -q -y -p "$prefix" --override-channels -c conda-forge "${@:2}" >&2 || echo "Could not install $2" >&2
 }
 
+# pip_install DIRECTORY PACKAGE [argument...]: puts PyPI's PACKAGE there, without its dependencies.
+pip_install() {
+  python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip
+  python3 -m pip install -q --no-deps --target "$HOSTATTN_PEERS/$1" "${@:2}" || echo "Could not install $2" >&2
+}
+
 provide torch-mkl 'pytorch=2.14.1=cpu_mkl*' numpy ml_dtypes
 provide torch-openblas 'pytorch=2.13.0=cpu_generic*' 'libblas=*=*openblas' 'libopenblas=0.3.34=*openmp*' numpy ml_dtypes
 provide torch-blis 'pytorch=2.13.0=cpu_generic*' 'libblas=*=*blis' 'blis=2.0=openmp*' numpy ml_dtypes
@@ -30,12 +36,15 @@ provide openvino libopenvino=2026.4.0 libopenvino-intel-cpu-plugin libopenvino-i
 provide ort python=3.14 numpy ml_dtypes onnx protobuf packaging python-flatbuffers
 CONDA_OVERRIDE_CUDA=12.9 provide ort onnxruntime=1.30.0 --no-deps
 
+# AMD's own wheel, which runs in the PyTorch 2.13 above. It needs AVX512-BF16.
+if [[ ! -d $HOSTATTN_PEERS/pace ]] && grep -q avx512_bf16 /proc/cpuinfo; then
+  pip_install pace amd-pace==1.3.0
+fi
+
 # conda-forge's ggml is compiled without AVX, which would be unfair to it. This package compiles it for this processor.
 if [[ ! -d $HOSTATTN_PEERS/ggml-pip/llama_cpp/lib ]]; then
   echo "Compiling ggml into $HOSTATTN_PEERS/ggml-pip" >&2
-  python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip
-  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" python3 -m pip install -q --no-deps --no-binary llama-cpp-python \
-    --target "$HOSTATTN_PEERS/ggml-pip" llama-cpp-python==0.3.38 || echo "Could not install ggml" >&2
+  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" pip_install ggml-pip llama-cpp-python==0.3.38 --no-binary llama-cpp-python
 fi
 
 exec "$HOSTATTN_PEERS/ort/bin/python" "$here/race.py" "$@"

@@ -10,9 +10,9 @@ import numpy as np
 
 from native import GGML, Float, Int, Long, Pointer, declare
 from plans import Piece, Run, under_every_plan
-from workloads import DTYPES, Array
+from workloads import DTYPES, Q8_0, Q8_0_CHANNELS, Array, widened
 
-TYPES = {DTYPES["f32"]: 0, DTYPES["f16"]: 1, DTYPES["bf16"]: 30}
+TYPES = {DTYPES["f32"]: 0, DTYPES["f16"]: 1, DTYPES["bf16"]: 30, Q8_0: 8}
 
 
 class InitParams(ctypes.Structure):
@@ -61,7 +61,8 @@ def attention(p: Piece, dtype: str, threads: int, flash: bool) -> Run:
     def tensor(a: Array | None) -> Any:
         if a is None:
             return None
-        uploads.append((ggml.ggml_new_tensor_4d(context, TYPES[a.dtype], *a.shape[::-1]), a))
+        channels = a.shape[3] * (Q8_0_CHANNELS if a.dtype == Q8_0 else 1)
+        uploads.append((ggml.ggml_new_tensor_4d(context, TYPES[a.dtype], channels, *a.shape[2::-1]), a))
         return uploads[-1][0]
 
     q, scale = tensor(p.q.astype(np.float32)), p.head_size**-0.5
@@ -70,6 +71,8 @@ def attention(p: Piece, dtype: str, threads: int, flash: bool) -> Run:
     def output(k: Array, v: Array) -> Any:
         if flash:
             return ggml.ggml_flash_attn_ext(context, q, tensor(k), tensor(v), mask, scale, 0, 0)
+        if v.dtype == Q8_0:  # It cannot be transposed, so llama.cpp keeps V in f16 for this graph.
+            v = widened(v, np.float16)
         weights = ggml.ggml_soft_max_ext_inplace(context, ggml.ggml_mul_mat(context, tensor(k), q), mask, scale, 0)
         return ggml.ggml_mul_mat(context, tensor(v.transpose(0, 1, 3, 2)), weights)
 

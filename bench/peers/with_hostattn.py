@@ -1,4 +1,7 @@
-"""One plain call of libhostattn, which HOSTATTN_LIB names, with no rearrangement. A variant is the cache's format."""
+"""One plain call of libhostattn, which HOSTATTN_LIB names, with no rearrangement.
+
+A variant is a format of the cache at the default precision, or ND at the precision that matches the tensors' type.
+"""
 
 import ctypes
 import os
@@ -8,9 +11,11 @@ import numpy as np
 
 from native import Float, Int, Long, Pointer, declare
 from plans import Run, Variant
-from workloads import Array, Inputs, Workload, aligned, caches
+from results import MATCHED_PRECISIONS
+from workloads import DTYPES, Q8_0, Q8_0_CHANNELS, Array, Inputs, Workload, aligned, caches
 
-TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
+TYPES = {DTYPES["f32"]: 0, DTYPES["f16"]: 1, DTYPES["bf16"]: 2, Q8_0: 4}
+PRECISIONS = {"f16": 2, "bf16": 3, "int8": 4}
 NZ_BLOCK = 16
 
 
@@ -19,7 +24,7 @@ class Tensor(ctypes.Structure):
 
 
 class Args(ctypes.Structure):
-    """hostattn_args as far as `reproducible`. Later fields take their defaults."""
+    """hostattn_args as far as `precision`. Later fields take their defaults."""
 
     _fields_ = [
         ("struct_size", ctypes.c_size_t),
@@ -29,6 +34,11 @@ class Args(ctypes.Structure):
         *((name, Pointer) for name in ("alibi_slopes", "sinks")),
         *((name, Float) for name in ("scale", "softcap")),
         *((name, Int) for name in ("causal", "alignment", "window_left", "window_right", "threads", "reproducible")),
+        *((name, Long) for name in ("chunk", "packed_batch")),
+        *((name, Int) for name in ("packed_kv", "high_precision")),
+        ("workspace", Pointer),
+        ("workspace_size", ctypes.c_size_t),
+        ("precision", Int),
     ]
 
 
@@ -48,12 +58,15 @@ def blocked(a: Array) -> Array:
 
 def describe(a: Array) -> Tensor:
     if a.ndim == 4:
-        return Tensor(a.ctypes.data, TYPES[a.dtype.name], 0, a.shape, a.strides)
+        channels = a.shape[3] * (Q8_0_CHANNELS if a.dtype == Q8_0 else 1)
+        return Tensor(a.ctypes.data, TYPES[a.dtype], 0, (*a.shape[:3], channels), a.strides)
     shape = (*a.shape[:2], a.shape[3], a.shape[2] * NZ_BLOCK)
-    return Tensor(a.ctypes.data, TYPES[a.dtype.name], 1, shape, tuple(a.strides[i] for i in (0, 1, 3, 2)))
+    return Tensor(a.ctypes.data, TYPES[a.dtype], 1, shape, tuple(a.strides[i] for i in (0, 1, 3, 2)))
 
 
-def attention(w: Workload, dtype: str, threads: int, inputs: Inputs, nz: bool) -> Run | None:
+def attention(
+    w: Workload, dtype: str, threads: int, inputs: Inputs, nz: bool = False, matched: bool = False
+) -> Run | None:
     if nz and (w.head_size % NZ_BLOCK or w.keys % NZ_BLOCK):
         return None
     q, out, lengths = aligned(inputs[0]), aligned(inputs[0]), np.array(w.lengths, np.int32)
@@ -65,10 +78,15 @@ def attention(w: Workload, dtype: str, threads: int, inputs: Inputs, nz: bool) -
         args.q, args.k, args.v, args.out = map(describe, (q, k, v, out))
         args.q_lens = args.kv_lens = lengths.ctypes.data if w.lengths else None
         args.causal, args.threads = w.causal, threads
+        args.precision = PRECISIONS[MATCHED_PRECISIONS[dtype]] if matched else 0
         calls.append(partial(library.hostattn_attention, ctypes.byref(args)))
     if calls[0]():
         raise RuntimeError(library.hostattn_last_error().decode())
     return Run(calls, lambda: out, (q, pairs, lengths))
 
 
-VARIANTS: dict[str, Variant] = {"nd": partial(attention, nz=False), "nz": partial(attention, nz=True)}
+VARIANTS: dict[str, Variant] = {
+    "nd": attention,
+    "nz": partial(attention, nz=True),
+    "matched": partial(attention, matched=True),
+}

@@ -15,7 +15,7 @@ import numpy as np
 
 from contestants import CONTESTANTS
 from plans import Call, Run
-from workloads import DTYPES, WORKLOADS, relative_error
+from workloads import WORKLOADS, input_types, relative_error
 
 # malloc keeps freed memory and asks for huge pages, so that no peer pays for page faults in each call.
 MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4294967296"
@@ -43,12 +43,15 @@ class Server:
     def load(self, workload: str, dtype: str, folder: str) -> list[str]:
         """Returns the variants to try."""
         self.w, self.dtype, self.expected = WORKLOADS[workload], dtype, np.load(f"{folder}/expected.npy", mmap_mode="r")
-        q, k, v = (np.load(f"{folder}/{name}.npy", mmap_mode="r").view(DTYPES[dtype], np.ndarray) for name in "qkv")
+        q, k, v = (
+            np.load(f"{folder}/{name}.npy", mmap_mode="r").view(element, np.ndarray)
+            for name, element in zip("qkv", input_types(dtype), strict=True)
+        )
         self.inputs = q, k, v
         return list(self.variants)
 
-    def trial(self, variant: str, best: float) -> tuple[float, float] | None:
-        """Seconds and error, or None if it is unsupported. A hopelessly slow variant gets one call."""
+    def trial(self, variant: str, best: float, screening: bool) -> tuple[float, float] | None:
+        """Seconds and error, or None if it is unsupported. It gets one call if it is hopeless, or already chosen."""
         run = self.variants[variant](self.w, self.dtype, self.threads, self.inputs)
         if run is None:
             return None
@@ -56,7 +59,7 @@ class Server:
         self.runs[variant] = run, calls
         seconds = sample(calls, 0)[0]
         error = relative_error(self.w, run.read(), self.expected) if run.read else 0.0
-        if seconds < max(0.15, min(1.6 * best, 2)):
+        if screening and seconds < max(0.15, min(1.6 * best, 2)):
             times = sorted(sample(calls, 0.15, at_least=24 if self.w.cold and seconds < 0.015 else 2))
             seconds = times[len(times) // 4]  # The lower quartile: first uses and hiccups must not drop a variant.
         return seconds, error

@@ -15,10 +15,15 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 Inputs = tuple[Array, Array, Array]
 
+Q8_0_CHANNELS = 32
+Q8_0 = np.dtype([("scale", np.float16), ("codes", np.int8, Q8_0_CHANNELS)])  # An array's last axis counts these blocks.
+
+# The types of K and V. Q and the output have the same, but are f32 over Q8_0.
 DTYPES: dict[str, np.dtype[Any]] = {
     "f32": np.dtype("float32"),
     "f16": np.dtype("float16"),
     "bf16": np.dtype(ml_dtypes.bfloat16),
+    "q8_0": Q8_0,
 }
 COLD_BYTES = 256 << 20
 
@@ -48,7 +53,11 @@ class Workload:
         return 4 * self.head_size * self.heads * pairs
 
     def kv_bytes(self, dtype: str) -> int:
-        return 2 * self.kv_heads * self.head_size * DTYPES[dtype].itemsize * sum(n for _, n in self.spans)
+        elements = self.head_size // Q8_0_CHANNELS if dtype == "q8_0" else self.head_size
+        return 2 * self.kv_heads * elements * DTYPES[dtype].itemsize * sum(n for _, n in self.spans)
+
+    def fits(self, dtype: str) -> bool:
+        return dtype != "q8_0" or self.head_size % Q8_0_CHANNELS == 0
 
 
 STANDARD = [
@@ -80,14 +89,36 @@ def aligned(a: Array, dtype: DTypeLike = None) -> Array:
     return out
 
 
+def input_types(dtype: str) -> list[np.dtype[Any]]:
+    """Of q, k and v."""
+    return [DTYPES["f32" if dtype == "q8_0" else dtype], DTYPES[dtype], DTYPES[dtype]]
+
+
+def rounded(a: Array, element: np.dtype[Any]) -> Array:
+    if element != Q8_0:
+        return a.astype(element, copy=False)
+    channels = a.reshape(*a.shape[:-1], -1, Q8_0_CHANNELS)
+    scales = np.abs(channels).max(-1) / 127
+    blocks: Any = np.empty(scales.shape, Q8_0)
+    blocks["scale"], blocks["codes"] = scales, np.rint(channels / scales[..., None])
+    return np.asarray(blocks)
+
+
+def widened(a: Array, element: DTypeLike) -> Array:
+    if a.dtype == Q8_0:
+        a = (a["scale"][..., None].astype(np.float32) * a["codes"]).reshape(*a.shape[:-1], -1)
+    return a.astype(element)
+
+
 def make_inputs(w: Workload, dtype: str) -> Inputs:
     """Standard normal q, k and v, rounded to the type."""
     rng = np.random.default_rng(0)
-
-    def normal(heads: int, tokens: int) -> Array:
-        return rng.standard_normal((w.batch, heads, tokens, w.head_size), np.float32).astype(DTYPES[dtype], copy=False)
-
-    return normal(w.heads, w.queries), normal(w.kv_heads, w.keys), normal(w.kv_heads, w.keys)
+    sizes = (w.heads, w.queries), (w.kv_heads, w.keys), (w.kv_heads, w.keys)
+    q, k, v = (
+        rounded(rng.standard_normal((w.batch, *size, w.head_size), np.float32), element)
+        for size, element in zip(sizes, input_types(dtype), strict=True)
+    )
+    return q, k, v
 
 
 def caches(w: Workload, k: Array, v: Array) -> list[tuple[Array, Array]]:
@@ -101,7 +132,7 @@ def reference(w: Workload, q: Array, k: Array, v: Array, block: int = 256) -> Ar
     out = np.zeros(q.shape)
     for b, (m, n) in enumerate(w.spans):
         for h in range(w.heads):
-            keys, values = (a[b, h * w.kv_heads // w.heads, :n].astype(np.float64) for a in (k, v))
+            keys, values = (widened(a[b, h * w.kv_heads // w.heads, :n], np.float64) for a in (k, v))
             for lo in range(0, m, block):
                 hi = min(lo + block, m)
                 seen = n - m + hi if w.causal else n
