@@ -26,6 +26,13 @@
 #define HOSTATTN_UNROLL _Pragma("unroll")
 #define HOSTATTN_UNROLL_TWICE _Pragma("unroll 2")
 #define HOSTATTN_NO_UNROLL _Pragma("nounroll")
+#elif defined(__GNUC__) && defined(__NVCC__)
+// nvcc hands these to g++, but warns that it does not know them itself.
+#define HOSTATTN_FOR_GCC(text) \
+  _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675") _Pragma(text) _Pragma("nv_diagnostic pop")
+#define HOSTATTN_UNROLL HOSTATTN_FOR_GCC("GCC unroll 32")
+#define HOSTATTN_UNROLL_TWICE HOSTATTN_FOR_GCC("GCC unroll 2")
+#define HOSTATTN_NO_UNROLL HOSTATTN_FOR_GCC("GCC unroll 1")
 #elif defined(__GNUC__)
 #define HOSTATTN_UNROLL _Pragma("GCC unroll 32")
 #define HOSTATTN_UNROLL_TWICE _Pragma("GCC unroll 2")

@@ -50,7 +50,7 @@ inline Features detect_features() {
 
   if (!has_all(read_cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
   unsigned saved = 0;
-  unsigned saved_high = 0;
+  [[maybe_unused]] unsigned saved_high = 0;
   __asm__ volatile("xgetbv" : "=a"(saved), "=d"(saved_high) : "c"(0));
   const CpuidLeaf leaf = read_cpuid(7, 0);
   const CpuidLeaf subleaf = leaf.eax >= 1 ? read_cpuid(7, 1) : CpuidLeaf{};

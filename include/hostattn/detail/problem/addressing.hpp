@@ -172,13 +172,10 @@ class CacheRows {
 
   [[nodiscard]] Index head_stride() const { return rows_.strides[kHeadAxis]; }
 
-  // These tokens as one dense [token][channel] array of floats, or null if they are not one.
-  [[nodiscard]] const float* dense_floats(KeyRange tokens, Index channels) const {
-    constexpr Index kSize = sizeof(float);
-    const bool dense = format_.dtype == DType::f32 && format_.element_stride == kSize &&
-                       format_.block_stride == kNzBlock * kSize && rows_.strides[kTokenAxis] == channels * kSize;
-    if (!dense || pages_ != nullptr || keys_ != nullptr) return nullptr;
-    return reinterpret_cast<const float*>(rows_.origin) + tokens.begin * channels;
+  // The first of these tokens' rows, if all of them follow one another `row_bytes` apart; or null.
+  [[nodiscard]] const std::byte* dense_rows(KeyRange tokens, Index row_bytes) const {
+    const bool dense = rows_.strides[kTokenAxis] == row_bytes && pages_ == nullptr && keys_ == nullptr;
+    return dense ? rows_.origin + tokens.begin * row_bytes : nullptr;
   }
 
   [[nodiscard]] const std::byte* row(Index token) const { return find(rows_, token); }

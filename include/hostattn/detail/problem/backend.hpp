@@ -32,7 +32,7 @@ struct PrefillKernel {
   // The scratch memory for a Q block of up to `rows`. It depends on no element type or layout.
   Index (*scratch_bytes)(const Geometry& geometry, Index rows);
 
-  // Computes the first of the task's KV heads. It may prefetch the second.
+  // Computes all of the task's KV heads.
   void (*run)(const Task& task);
 };
 

@@ -22,8 +22,8 @@ inline void run_kernel(const Task& task) {
   if (task.item->kind != WorkKind::padding && may_be_sparse(task.problem->mask))
     return kernels.backend->attend_sparse(task);
   if (task.item->kind == WorkKind::decode) return kernels.backend->decode.run(task);
-  const auto run_one_head = task.item->kind == WorkKind::prefill ? kernels.prefill->run : kernels.backend->states.pad;
-  for (Task rest = task; rest.kv_head_count > 0; rest = skip_heads(rest, 1)) run_one_head(rest);
+  if (task.item->kind == WorkKind::prefill) return kernels.prefill->run(task);
+  for (Task rest = task; rest.kv_head_count > 0; rest = skip_heads(rest, 1)) kernels.backend->states.pad(rest);
 }
 
 // A Q block in a few KV heads, and what can be done with its softmax states.

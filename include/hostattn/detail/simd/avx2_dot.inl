@@ -31,7 +31,7 @@ struct DotI16Avx2 {
 
   // As one statement, because compilers would otherwise start many multiplies early and spill the sums.
   HOSTATTN_INLINE static Ints dot(Ints sum, Ints a, Ints b) {
-    Ints products;
+    [[maybe_unused]] Ints products;
     __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
             : "+x"(sum), "=&x"(products)
             : "x"(a), "x"(b));

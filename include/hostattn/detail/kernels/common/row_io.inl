@@ -38,6 +38,13 @@ HOSTATTN_NOINLINE void read_rows_of(const RowFormat& format, const std::byte* co
     float* out = to[i];
     Index c = 0;
     Index offset = 0;
+    if constexpr (Block<T>::kParts == 1) {  // four blocks at a time, or the loop's own instructions would dominate
+      for (; c + Index{4} * kLanes <= channels; c += Index{4} * kLanes, offset += 4 * block_stride) {
+        HOSTATTN_UNROLL
+        for (Index j = 0; j < 4; ++j)
+          store(out + c + j * kLanes, Block<T>::load_part(row + offset + j * block_stride, 0));
+      }
+    }
     for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
       Vec parts[Block<T>::kParts];  // all are loaded first, or each store would force the scale to be read again
       HOSTATTN_UNROLL

@@ -4,10 +4,10 @@
 // Which way a query goes, and where its list is cut, depend only on that query and on the KV split. So its bits do not
 // depend on the Q block that it falls in.
 
-inline void run_kernel_on_each_head(const Task& task) {
+inline void run_dense_kernel(const Task& task) {
   const KernelChoice& kernels = task.problem->kernels;
   if (task.item->kind == WorkKind::decode) return kernels.backend->decode.run(task);
-  for (Task rest = task; rest.kv_head_count > 0; rest = skip_heads(rest, 1)) kernels.prefill->run(rest);
+  kernels.prefill->run(task);
 }
 
 // Runs a kernel over lists, for rows of a task that share one.
@@ -77,7 +77,7 @@ class ListRunner {
     task.sequence.kv_len = count;
     task.states = states;
     task.prefetch_end = count;
-    run_kernel_on_each_head(task);
+    run_dense_kernel(task);
   }
 
   // The general way: through softmax states in scratch memory, which merge if the list takes several parts.
@@ -148,7 +148,7 @@ class SparseRows {
       dense.mask.rows_left_out = scratch_.is_left_out;
       Task task = task_;
       task.problem = &dense;
-      run_kernel_on_each_head(task);
+      run_dense_kernel(task);
     }
     ListRunner runner(task_, scratch_, sharers_);
     for (Index first = round_down(first_row_, sharers_); first < end_row_; first += sharers_) {
@@ -197,9 +197,9 @@ inline void attend_sparse(const Task& whole) {
     const Task task = heads_of(head, head + step);
     SparseRows rows(task, scratch);
     if (!rows.choose()) continue;
-    if (done < head) run_kernel_on_each_head(heads_of(done, head));
+    if (done < head) run_dense_kernel(heads_of(done, head));
     rows.attend();
     done = head + step;
   }
-  if (done < whole.kv_head_count) run_kernel_on_each_head(heads_of(done, whole.kv_head_count));
+  if (done < whole.kv_head_count) run_dense_kernel(heads_of(done, whole.kv_head_count));
 }

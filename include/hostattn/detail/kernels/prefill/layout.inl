@@ -53,6 +53,7 @@ struct Panel {
 using RowSet = std::uint32_t;
 static_assert(kPanelRows <= 32);
 
+HOSTATTN_INLINE RowSet first_rows(Index count) { return ~RowSet{0} >> (32 - count); }  // at least one
 HOSTATTN_INLINE bool contains(RowSet rows, Index r) { return (rows >> r & 1U) != 0; }
 
 // What the online softmax of one tile hands to PV: outputs = outputs * rescale + step * (V^T weights).

@@ -11,7 +11,10 @@ class Panels {
         results_(task),
         queries_(task, task.problem->q),
         outputs_(task, task.problem->out),
-        depth_(depth) {}
+        depth_(depth),
+        group_(geometry_.heads / geometry_.kv_heads),
+        writes_directly_(task.states == nullptr && !task.problem->mask.has_sinks && task.problem->options.lse.empty() &&
+                         has_dense_blocks(outputs_.format) && geometry_.value_size % kNzBlock == 0) {}
 
   [[nodiscard]] Index count() const { return divide_up(task_.item->rows, kPanelRows); }
   [[nodiscard]] const TaskRow* rows_of(Index p) const { return scratch_.rows + p * kPanelRows; }
@@ -35,18 +38,7 @@ class Panels {
       store(panel.state->rounded_sum + lane, zeros());
     }
 
-    const Index channels = depth_ * arithmetic_.pack;
-    const Matrix staging{scratch_.staging, tile_stride(channels)};
-    for (Index first = 0; first < lanes_of(p); first += kPackRows) {
-      const Index count = least(kPackRows, count_of(p) - first);
-      const std::byte* rows[kPackRows];
-      for (Index i = 0; i < count; ++i) rows[i] = queries_.row(rows_of(p)[first + i].query);
-      read_rows(queries_.format, rows, count, geometry_.head_size, staging);
-      pad_channels(staging, count, geometry_.head_size, channels);
-      if (count != kPackRows) clear(staging[count], (kPackRows - count) * staging.stride);
-      arithmetic_.pack_queries(staging, channels, task_.problem->options.scale, *panel.state, first);
-      transpose_matrix(staging, least(kPackRows, kPanelRows), depth_, {panel.queries + first, kPanelRows});
-    }
+    for (Index first = 0; first < lanes_of(p); first += kPackRows) pack_queries(p, first);
     choose_when_to_scale(p);
     if (arithmetic_.find_q_offsets != nullptr) {
       arithmetic_.find_q_offsets(panel.queries, depth_, lanes_of(p), panel.state->q_offset);
@@ -64,11 +56,16 @@ class Panels {
       settle(*panel.state, first);
       const Vec sums = load(panel.state->row_sum + first);
       if (arithmetic_.compute != Compute::f32) left |= lane_bits(differ(sums, sums)) << first;
-      for (Index i = first; i < least(first + kLanes, count_of(p)); ++i) {
-        if (!contains(pending & ~left, i)) continue;
-        float* values = staging[i - first];
-        const RowState state{values, panel.state->row_max[i], panel.state->row_sum[i]};
-        results_.deliver(p * kPanelRows + i, rows_of(p)[i].query, state, values);
+      const Index count = least(kLanes, count_of(p) - first);
+      const RowSet wanted = (pending & ~left) >> first & first_rows(count);
+      if (writes_directly_ && wanted == first_rows(count) && (lane_bits(differ(sums, zeros())) & wanted) == wanted) {
+        write_rows(staging, sums, rows_of(p) + first, count);
+        continue;
+      }
+      for (Index i = 0; i < count; ++i) {
+        const RowState state{staging[i], panel.state->row_max[first + i], panel.state->row_sum[first + i]};
+        if (contains(wanted, i))
+          results_.deliver(p * kPanelRows + first + i, rows_of(p)[first + i].query, state, staging[i]);
       }
     }
     return pending & left;
@@ -76,14 +73,11 @@ class Panels {
 
   // The panel's queries, in the KV head that lies `kv_heads` further on.
   void prefetch_queries(Index p, Index kv_heads, RowPrefetcher& prefetcher) const {
-    const Index offset = kv_heads == 0 ? 0 : kv_heads * (geometry_.heads / geometry_.kv_heads) * queries_.head_stride;
-    for (Index i = 0; i < count_of(p); ++i)
-      prefetcher.add(queries_.row(rows_of(p)[i].query) + offset, {1, 0}, queries_.lines);
+    prefetch_rows(queries_, p, kv_heads, prefetcher);
   }
 
   void prefetch_outputs(Index p, RowPrefetcher& prefetcher) const {
-    if (task_.states != nullptr) return;
-    for (Index i = 0; i < count_of(p); ++i) prefetcher.add(outputs_.row(rows_of(p)[i].query), {1, 0}, outputs_.lines);
+    if (task_.states == nullptr) prefetch_rows(outputs_, p, 0, prefetcher);
   }
 
  private:
@@ -106,6 +100,63 @@ class Panels {
       return origin + (query.head * head_stride + query.index * token_stride);
     }
   };
+
+  // Every group_-th row of a panel belongs to the same head.
+  void prefetch_rows(const Rows& tensor, Index p, Index kv_heads, RowPrefetcher& prefetcher) const {
+    const Index offset = kv_heads == 0 ? 0 : kv_heads * group_ * tensor.head_stride;
+    const Index count = count_of(p);
+    for (Index i = 0; i < least(group_, count); ++i) {
+      prefetcher.add(tensor.row(rows_of(p)[i].query) + offset, {divide_up(count - i, group_), tensor.token_stride},
+                     tensor.lines);
+    }
+  }
+
+  // The kPackRows rows of a panel from `first`.
+  void pack_queries(Index p, Index first) const {
+    const Panel panel = (*this)[p];
+    const Index count = least(kPackRows, count_of(p) - first);
+    const Index channels = depth_ * arithmetic_.pack;
+    const float scale = task_.problem->options.scale;
+    const std::byte* rows[kPackRows];
+    for (Index i = 0; i < count; ++i) rows[i] = queries_.row(rows_of(p)[first + i].query);
+
+    Matrix words{scratch_.staging, tile_stride(channels)};
+    const bool whole = group_ == 1 && count == kPackRows && channels == geometry_.head_size && depth_ % kLanes == 0;
+    if (whole && view_as_words(arithmetic_, queries_.format, rows[0], queries_.token_stride, words)) {
+      F32Packer::pack_queries(words, channels, scale, *panel.state, first);
+    } else {
+      read_rows(queries_.format, rows, count, geometry_.head_size, words);
+      pad_channels(words, count, geometry_.head_size, channels);
+      if (count != kPackRows) clear(words[count], (kPackRows - count) * words.stride);
+      arithmetic_.pack_queries(words, channels, scale, *panel.state, first);
+    }
+    transpose_matrix(words, least(kPackRows, kPanelRows), depth_, {panel.queries + first, kPanelRows});
+  }
+
+  // The common case of ResultWriter::deliver, with the same bits, for up to kLanes rows at once.
+  void write_rows(Matrix values, Vec sums, const TaskRow* rows, Index count) const {
+    float factors[kLanes];
+    store(factors, splat(1.0F) / sums);
+    if (outputs_.format.dtype == DType::f32) write_rows_of<float>(values, factors, rows, count);
+    if (outputs_.format.dtype == DType::f16) write_rows_of<f16>(values, factors, rows, count);
+    if (outputs_.format.dtype == DType::bf16) write_rows_of<bf16>(values, factors, rows, count);
+  }
+
+  template <class T>
+  void write_rows_of(Matrix values, const float* factors, const TaskRow* rows, Index count) const {
+    const Index channels = geometry_.value_size;
+    const Rows outputs = outputs_;
+    for (Index i = 0; i < count; ++i) {
+      auto* row = const_cast<std::byte*>(outputs.row(rows[i].query));  // the output came as an OutputView
+      const Vec factor = splat(factors[i]);
+      for (Index c = 0, offset = 0; c < channels; c += kNzBlock, offset += outputs.format.block_stride) {
+        HOSTATTN_UNROLL
+        for (Index lane = 0; lane < kNzBlock; lane += kLanes) {
+          store(reinterpret_cast<T*>(row + offset) + lane, load(values[i] + c + lane) * factor);
+        }
+      }
+    }
+  }
 
   // Turns the maxima and sums of a vector of rows into those of a RowState.
   void settle(PanelState& state, Index lane) const {
@@ -148,4 +199,6 @@ class Panels {
   Rows queries_;
   Rows outputs_;
   Index depth_;
+  Index group_;
+  bool writes_directly_;  // a row that has seen a key needs only dividing by its sum, and storing in whole vectors
 };

@@ -64,8 +64,7 @@ class Prefill {
 
   // The tile is packed only if the masks let some panel see it. `next` is the keys of the tile after it.
   void attend_tile(KeyRange tile_keys, Index start, KeyRange next) {
-    ahead_heads_ = is_empty(next) && task_.kv_head_count > 1 ? 1 : 0;
-    ahead_ = ahead_heads_ != 0 ? first_tile_from(range_.begin) : next;
+    look_ahead(next);
     bool packed = false;
     for (Index p = 0; p < panels_.count(); ++p) {
       const TaskRow* rows = panels_.rows_of(p);
@@ -84,6 +83,16 @@ class Prefill {
       attend_panel(p, start, tiles_.indices_of(keys, start), tile_mask);
       if (is_last) finish(p);
     }
+  }
+
+  // Chooses the keys to prefetch: those of the next tile, else the first of the next KV head, else the first of this
+  // thread's next KV split.
+  void look_ahead(KeyRange next) {
+    const Index end = task_.item->keys.end;
+    ahead_ = next;
+    ahead_heads_ = is_empty(next) && task_.kv_head_count > 1 ? 1 : 0;
+    if (ahead_heads_ != 0) ahead_ = first_tile_from(range_.begin);
+    if (is_empty(ahead_) && range_.end == end) ahead_ = {end, least(end + arithmetic_.tile_keys, task_.prefetch_end)};
   }
 
   // During a panel's products, it prefetches the rows that the next steps need, and its share of the next tile.
@@ -149,17 +158,33 @@ class Prefill {
 
 using F32Gemm = VectorGemm<DotF32>;
 
-HOSTATTN_NOINLINE inline void run_prefill(const Task& task, const Arithmetic& arithmetic) {
-  Arena arena(task.scratch);
-  const PrefillScratch scratch = lay_out_prefill_scratch(arena, task.problem->geometry, task.item->rows);
-  list_rows(task, scratch.rows);
-  MaskTensors(task.problem->mask).trim(scratch.rows, task.item->rows);
-  RowSet pending[kMaxPanels];
-  for (Index first = 0; first < task.item->rows; first += kPanelRows) {
-    pending[first / kPanelRows] = ~RowSet{0} >> (32 - least(kPanelRows, task.item->rows - first));
+// Whether a row sees the same keys, with the same entries of mask tensors, in every KV head.
+inline bool same_in_every_head(const MaskSpec& mask) {
+  bool same = !ranges_depend_on_head(mask);
+  for (int i = 0; i < mask.tensor_count; ++i) {
+    same = same && mask.tensors[i].view.shape[kHeadAxis] == 1 && !mask.tensors[i].has_scales;
   }
-  for (const Arithmetic* next = &arithmetic; Prefill(task, *next, scratch, pending).run();) {
-    next = &kArithmetic<F32Packer, F32Gemm>;
+  return same;
+}
+
+HOSTATTN_NOINLINE inline void run_prefill(const Task& task, const Arithmetic& arithmetic) {
+  const Problem& problem = *task.problem;
+  const Index rows = task.item->rows;
+  const Index group = problem.geometry.heads / problem.geometry.kv_heads;
+  Arena arena(task.scratch);
+  const PrefillScratch scratch = lay_out_prefill_scratch(arena, problem.geometry, rows);
+  for (Task head = task; head.kv_head_count > 0; head = skip_heads(head, 1)) {
+    if (head.kv_head != task.kv_head && same_in_every_head(problem.mask)) {
+      for (Index r = 0; r < rows; ++r) scratch.rows[r].query.head += group;
+    } else {
+      list_rows(head, scratch.rows);
+      MaskTensors(problem.mask).trim(scratch.rows, rows);
+    }
+    RowSet pending[kMaxPanels];
+    for (Index r = 0; r < rows; r += kPanelRows) pending[r / kPanelRows] = first_rows(least(kPanelRows, rows - r));
+    for (const Arithmetic* next = &arithmetic; Prefill(head, *next, scratch, pending).run();) {
+      next = &kArithmetic<F32Packer, F32Gemm>;
+    }
   }
 }
 

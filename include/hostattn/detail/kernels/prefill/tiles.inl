@@ -7,6 +7,20 @@ inline void pad_channels(Matrix rows, Index count, Index channels, Index padded)
   }
 }
 
+// Rows of f32 are words already for the f32 kernel, and rows of bf16 for the bf16 kernel. If these are, this points
+// `words` at them. The kernel never writes through that.
+inline bool view_as_words(const Arithmetic& arithmetic, const RowFormat& format, const std::byte* first, Index stride,
+                          Matrix& words) {
+  constexpr Index kWord = sizeof(float);
+  const bool same_type = (arithmetic.compute == Compute::f32 && format.dtype == DType::f32) ||
+                         (arithmetic.compute == Compute::bf16 && format.dtype == DType::bf16);
+  const Index size = kWord / arithmetic.pack;
+  const bool dense = format.element_stride == size && format.block_stride == kNzBlock * size;
+  if (!same_type || !dense || stride % kWord != 0 || reinterpret_cast<std::uintptr_t>(first) % kWord != 0) return false;
+  words = {reinterpret_cast<float*>(const_cast<std::byte*>(first)), stride / kWord};
+  return true;
+}
+
 // The largest element of V that a compute type takes. Rounded weights may sum to a little over 1, which must not carry
 // a finite value past the largest f16; and integer steps must stay far from the ends of f32.
 inline float value_limit(Compute compute, DType output) {
@@ -75,17 +89,16 @@ class PrefillTiles {
   }
 
  private:
-  // A dense f32 cache is its own packed form, if neither its keys nor its channels need padding. Then this points
-  // `tile` at it; the kernel never writes through that.
-  static bool use_in_place(const CacheRows& cache, KeyRange keys, Index start, Index channels, Matrix& tile) {
-    const float* dense = cache.dense_floats({start, keys.end}, channels);
-    if (dense != nullptr) tile = {const_cast<float*>(dense), channels};
-    return dense != nullptr;
+  // Points `tile` at the cache itself, if that holds these keys as one dense array of words.
+  bool use_in_place(const CacheRows& cache, KeyRange keys, Index start, Index channels, Matrix& tile) const {
+    const Index row_bytes = channels / arithmetic_.pack * Index{sizeof(float)};
+    const std::byte* first = cache.dense_rows({start, keys.end}, row_bytes);
+    return first != nullptr && view_as_words(arithmetic_, cache.format(), first, row_bytes, tile);
   }
 
   void load_keys(KeyRange keys, Index start, KeyRange indices) {
     const bool is_f32 = arithmetic_.pack == 1;
-    const bool fits = is_f32 && length(indices) == length(keys) && key_channels_ == geometry_.head_size;
+    const bool fits = length(indices) == length(keys) && key_channels_ == geometry_.head_size;
     if (fits && use_in_place(keys_, keys, start, key_channels_, tile_.keys)) return;
     tile_.keys = {scratch_.keys, tile_stride(depth())};
     for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {

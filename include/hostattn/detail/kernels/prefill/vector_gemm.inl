@@ -73,7 +73,9 @@ struct VectorGemm {
     for (Index v = 0; v < kVectors; ++v) lanes[v] = as_ints(load(panel + v * kLanes));
     HOSTATTN_UNROLL
     for (Index i = 0; i < kRows; ++i) {
-      const Ints word = as_ints(splat(a[i * row_stride]));
+      float bits = 0;  // copied, since the memory may be a cache of another type
+      std::memcpy(&bits, a + i * row_stride, sizeof bits);
+      const Ints word = as_ints(splat(bits));
       HOSTATTN_UNROLL
       for (Index v = 0; v < kVectors; ++v) sums[i][v] = Dot::dot(sums[i][v], word, lanes[v]);
     }
