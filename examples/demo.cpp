@@ -1,8 +1,8 @@
-// The SelfAttention operator at Llama-3-8B's head shapes: a PA_ENCODER batch of unequal lengths, then a prefill and
-// decode steps over a layered NZ cache, then a refusal. Each phase is checked against a float64 reference.
+// The SelfAttention operator at Llama-3-8B's head shapes: a PA_ENCODER batch of unequal lengths at each precision, then
+// a prefill and decode steps over a layered NZ cache, then a refusal. Each phase is checked against float64.
 #include <hostattn/hostattn.hpp>
-#include <support/reference.hpp>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cmath>
@@ -10,6 +10,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <string>
+#include <utility>
 #include <vector>
 
 namespace ha = hostattn;
@@ -25,6 +27,8 @@ constexpr std::int32_t kPrompt = 512;
 constexpr std::int32_t kSteps = 32;
 constexpr std::int64_t kCapacity = kPrompt + kSteps;
 
+constexpr double kBf16Bound = 4e-3;
+
 using Lengths = std::array<std::int32_t, kBatch>;
 constexpr Lengths kPromptLengths{kPrompt, 300};
 
@@ -35,32 +39,32 @@ void must(const ha::Status& status) {
 }
 
 // A [batch, heads, tokens, head size] array of random numbers.
-class Activations {
+template <class T>
+class Array {
  public:
-  Activations(std::int64_t heads, std::int64_t tokens)
+  Array(std::int64_t heads, std::int64_t tokens)
       : heads_(heads), tokens_(tokens), data_(static_cast<std::size_t>(kBatch * heads * tokens * kHeadSize)) {
     static std::minstd_rand random;
     std::normal_distribution<float> normal;
-    for (ha::bf16& value : data_) value = ha::bf16(normal(random));
+    for (T& value : data_) value = T(normal(random));
   }
 
   ha::Tensor tensor() { return {data_.data(), {kBatch, heads_, tokens_, kHeadSize}}; }
-  ha::TensorView<ha::bf16> view() { return ha::bnsd(data_.data(), {kBatch, heads_, tokens_, kHeadSize}); }
+  ha::TensorView<T> view() { return ha::bnsd(data_.data(), {kBatch, heads_, tokens_, kHeadSize}); }
 
-  // The first tokens of a sequence's last head, for the reference.
-  ha::test::Dense last_head(std::size_t sequence, std::int64_t tokens) const {
-    const ha::bf16* value =
-        data_.data() + ((static_cast<std::int64_t>(sequence) + 1) * heads_ - 1) * tokens_ * kHeadSize;
-    ha::test::Dense dense(1, tokens, kHeadSize);
-    for (double& copy : dense.values) copy = static_cast<float>(*value++);
-    return dense;
+  // One element of a sequence's last head.
+  [[nodiscard]] double last_head(std::size_t sequence, std::int64_t token, std::int64_t channel) const {
+    const std::int64_t head = (static_cast<std::int64_t>(sequence) + 1) * heads_ - 1;
+    return static_cast<float>(data_[static_cast<std::size_t>((head * tokens_ + token) * kHeadSize + channel)]);
   }
 
  private:
   std::int64_t heads_;
   std::int64_t tokens_;
-  std::vector<ha::bf16> data_;
+  std::vector<T> data_;
 };
+
+using Activations = Array<ha::bf16>;
 
 // The tokens that one call brings, and its output.
 struct Step {
@@ -71,43 +75,75 @@ struct Step {
   Lengths kv_lens = kPromptLengths;
 };
 
+// One row of attention in float64, in a sequence's last head, over its first `keys` keys.
+std::vector<double> exact_row(const Activations& q, const Activations& k, const Activations& v, std::size_t sequence,
+                              std::int64_t query, std::int64_t keys) {
+  std::vector<double> row(kHeadSize);
+  double sum = 0;
+  for (std::int64_t key = 0; key < keys; ++key) {
+    double score = 0;
+    for (std::int64_t c = 0; c < kHeadSize; ++c)
+      score += q.last_head(sequence, query, c) * k.last_head(sequence, key, c);
+    const double weight = std::exp(score / std::sqrt(double{kHeadSize}));
+    sum += weight;
+    for (std::int64_t c = 0; c < kHeadSize; ++c)
+      row[static_cast<std::size_t>(c)] += weight * v.last_head(sequence, key, c);
+  }
+  for (double& value : row) value /= sum;
+  return row;
+}
+
 // Adds up the time, the work and the error of one phase's calls.
 class Meter {
  public:
-  Meter(const char* name, bool causal) : name_(name) { rules_.causal = causal; }
+  Meter(std::string name, bool causal, double bound) : name_(std::move(name)), causal_(causal), bound_(bound) {}
 
+  // Counts the median of `repeats` calls.
   template <class Call>
-  void time(const Step& step, Call call) {
-    const auto start = std::chrono::steady_clock::now();
-    must(call());
-    seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  void time(const Step& step, std::size_t repeats, Call call) {
+    std::vector<double> seconds(repeats);
+    for (double& spent : seconds) {
+      const auto start = std::chrono::steady_clock::now();
+      must(call());
+      spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    std::sort(seconds.begin(), seconds.end());
+    seconds_ += seconds[repeats / 2];
     for (std::size_t b = 0; b < kBatch; ++b) {
       const double queries = step.q_lens[b];
-      const double hidden = rules_.causal ? queries * (queries - 1) / 2 : 0;
+      const double hidden = causal_ ? queries * (queries - 1) / 2 : 0;
       flops_ += 4 * (queries * step.kv_lens[b] - hidden) * kHeads * kHeadSize;
     }
   }
 
   // `k` and `v` hold every token so far.
-  void check(const Step& step, const Activations& k, const Activations& v) {
+  template <class T>
+  void check(const Step& step, const Array<T>& out, const Activations& k, const Activations& v) {
     for (std::size_t b = 0; b < kBatch; ++b) {
-      const auto found = step.out.last_head(b, step.q_lens[b]);
-      const auto right =
-          ha::test::reference_attention(step.q.last_head(b, step.q_lens[b]), k.last_head(b, step.kv_lens[b]),
-                                        v.last_head(b, step.kv_lens[b]), rules_);
-      for (std::size_t i = 0; i < found.values.size(); ++i) error_.add(found.values[i], right.out.values[i]);
+      for (std::int64_t query = 0; query < step.q_lens[b]; query += 7) {
+        const std::int64_t hidden = causal_ ? step.q_lens[b] - 1 - query : 0;
+        std::int64_t channel = 0;
+        for (const double right : exact_row(step.q, k, v, b, query, step.kv_lens[b] - hidden)) {
+          squared_error_ += std::pow(out.last_head(b, query, channel++) - right, 2);
+          squared_norm_ += right * right;
+        }
+      }
     }
   }
 
   [[nodiscard]] bool report() const {
-    std::printf("%-28s %8.1f %9.1f %9.1e\n", name_, 1e3 * seconds_, flops_ / seconds_ / 1e9, error_.value());
-    return error_.value() <= ha::test::kBf16Bound;
+    const double error = std::sqrt(squared_error_ / squared_norm_);
+    std::printf("%-34s %8.1f %9.1f %9.1e %9.0e\n", name_.c_str(), 1e3 * seconds_, flops_ / seconds_ / 1e9, error,
+                bound_);
+    return error <= bound_;
   }
 
  private:
-  const char* name_;
-  ha::test::Rules rules_;
-  ha::test::RelativeError error_;
+  std::string name_;
+  bool causal_;
+  double bound_;
+  double squared_error_ = 0;
+  double squared_norm_ = 0;
   double seconds_ = 0;
   double flops_ = 0;
 };
@@ -130,10 +166,32 @@ bool encode(Step& prompt, ha::ThreadPool& pool) {
   in.cacheV = prompt.v.tensor();
   in.seqLen = ha::Tensor(prompt.q_lens.data(), {kBatch});
 
-  Meter meter("PA_ENCODER", false);
-  meter.time(prompt, [&] { return ha::SelfAttention(param).run(in, prompt.out.tensor(), pool); });
-  meter.check(prompt, prompt.k, prompt.v);
+  Meter meter("PA_ENCODER", false, kBf16Bound);
+  meter.time(prompt, 3, [&] { return ha::SelfAttention(param).run(in, prompt.out.tensor(), pool); });
+  meter.check(prompt, prompt.out, prompt.k, prompt.v);
   return meter.report();
+}
+
+// The same batch through hostattn::attention, with an f32 output that shows each precision's own error.
+bool compare_precisions(Step& prompt, ha::ThreadPool& pool) {
+  Array<float> out(kHeads, kPrompt);
+  ha::Options options;
+  options.q_lens = options.kv_lens = prompt.q_lens;
+  options.executor = pool;
+  bool right = true;
+  for (const auto& [precision, bound] : {std::pair{ha::Precision::f32, 2e-6},
+                                         {ha::Precision::f16, 6e-4},
+                                         {ha::Precision::bf16, 5e-3},
+                                         {ha::Precision::int8, 2e-2}}) {
+    options.precision = precision;
+    Meter meter(std::string("the same at precision ") + ha::name_of(precision), false, bound);
+    meter.time(prompt, 3, [&] {
+      return ha::attention(prompt.q.view(), prompt.k.view(), prompt.v.view(), out.view(), ha::mask::None{}, options);
+    });
+    meter.check(prompt, out, prompt.k, prompt.v);
+    right = meter.report() && right;
+  }
+  return right;
 }
 
 // Keys or values in NZ, as the operator takes them whole and append_kv takes one layer.
@@ -175,9 +233,9 @@ class Decoder {
     must(ha::append_kv(step.k.view(), step.v.view(), plain_keys_.view(), plain_values_.view(), lengths));
     for (std::int64_t layer = 0; layer < kLayers; ++layer) {
       must(ha::append_kv(step.k.view(), step.v.view(), keys_.layer(layer), values_.layer(layer), lengths));
-      meter.time(step, [&] { return attend(step, layer, pool); });
+      meter.time(step, 1, [&] { return attend(step, layer, pool); });
     }
-    meter.check(step, plain_keys_, plain_values_);
+    meter.check(step, step.out, plain_keys_, plain_values_);
   }
 
  private:
@@ -193,16 +251,17 @@ int main() {
   std::printf("SelfAttention on %s, %d threads: bf16, %d heads over %d, head size %d, prompts of %d and %d tokens\n\n",
               ha::isa_name(), pool.concurrency(), kHeads, kKvHeads, int{kHeadSize}, kPromptLengths[0],
               kPromptLengths[1]);
-  std::printf("%-28s %8s %9s %9s\n", "", "ms", "GFLOP/s", "error");
+  std::printf("%-34s %8s %9s %9s %9s\n", "", "ms", "GFLOP/s", "error", "bound");
   Step prompt(kPrompt);
   bool right = encode(prompt, pool);
+  right = compare_precisions(prompt, pool) && right;
 
   Decoder decoder;
-  Meter prefill("prefill, 4 NZ layers", true);
+  Meter prefill("prefill, 4 NZ layers", true, kBf16Bound);
   decoder.forward(prompt, pool, prefill);
   right = prefill.report() && right;
 
-  Meter decode("32 decode steps, 4 NZ layers", true);
+  Meter decode("32 decode steps, 4 NZ layers", true, kBf16Bound);
   for (std::int32_t count = 1; count <= kSteps; ++count) {
     Step step(1);
     step.q_lens.fill(1);
@@ -210,8 +269,7 @@ int main() {
     decoder.forward(step, pool, decode);
   }
   right = decode.report() && right;
-  std::printf("\nThe error is relative L2 against float64, on each sequence's last head. Its bound is %.0e.\n",
-              ha::test::kBf16Bound);
+  std::printf("\nThe error is relative L2 against float64, on a sample of rows of each sequence's last head.\n");
 
   prompt.kv_lens[0] = kCapacity + 1;
   const ha::Status refusal = decoder.attend(prompt, 0, pool);

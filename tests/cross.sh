@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tests/cross.sh [PROCESSOR...], of neon_bf16, neon, portable and amx; all by default.
+# Usage: tests/cross.sh [PROCESSOR...], of neon_bf16, neon, portable, avx2 and amx; all by default.
 # Runs the kernel tests, statically linked, on an emulated processor whose best back end has that name.
 # QEMU has no AVX-512, so amx needs HOSTATTN_X86_EMULATOR: a command, such as "sde64 -spr --", that runs a program on a
 # processor with AVX-512, AVX512-BF16 and AMX.
@@ -32,15 +32,19 @@ build() {
   program=$tree/tests/core/hostattn_kernel_tests
 }
 
-# run BEST FILTER EMULATOR...: the processor's best back end must be BEST, and no test in the filter may be skipped.
+# run BEST KERNELS FILTER EMULATOR...: the processor's best back end must be BEST, each prefill kernel in the list
+# KERNELS, such as int8/amx, must say that it ran, and no test in the filter may be skipped.
 run() {
-  local best=$1 filter=$2 output start=$SECONDS
-  shift 2
-  if output=$("$@" "$program" --gtest_brief=1 --gtest_filter="IsaChoice.*:$filter" 2>&1) &&
-    [[ $output == *"The best back end is $best."* && $output != *SKIPPED* ]]; then
-    echo "PASSED on $best in $((SECONDS - start)) s, $(sed -n 's/^\[  PASSED  \] \(.*\)\.$/\1/p' <<<"$output"): $filter"
+  local best=$1 kernels=$2 filter=$3 output kernel missing= start=$SECONDS status=0
+  shift 3
+  output=$("$@" "$program" --gtest_brief=1 --gtest_filter="IsaChoice.*:$filter" 2>&1) || status=1
+  for kernel in $kernels; do
+    [[ $output == *"Ran the ${kernel%/*} prefill of ${kernel#*/}."* ]] || missing+=" $kernel"
+  done
+  if ((status == 0)) && [[ -z $missing && $output == *"The best back end is $best."* && $output != *SKIPPED* ]]; then
+    echo "PASSED on $best in $((SECONDS - start)) s, $(sed -n 's/^\[  PASSED  \] \(.*\)\.$/\1/p' <<<"$output"): $kernels"
   else
-    printf '%s\nFAILED on %s: %s\n' "$output" "$best" "$filter"
+    printf '%s\nFAILED on %s: %s\nKernels that did not run:%s\n' "$output" "$best" "$filter" "${missing:- none}"
     return 1
   fi
 }
@@ -54,20 +58,24 @@ start() {
 
 rows='Append.*:Convert.*:Merge.*' # These take the best back end, and so have none in their names.
 slowest='LongProperty.*:LongSameBits.*:LongKnownFaults.*'
-(($#)) || set -- amx neon_bf16 neon portable
+(($#)) || set -- amx neon_bf16 neon portable avx2
 for processor; do
   case $processor in
     neon_bf16)
       build aarch64
-      start neon_bf16 "*/neon_bf16_*-$slowest" qemu-aarch64 -cpu max
+      start neon_bf16 'bf16/neon_bf16 int8/neon' "Vectors.Neon:*/neon_bf16_*:*/neon_int8*-$slowest" qemu-aarch64 -cpu max
       ;;
     neon)
       build aarch64
-      start neon "$rows:*/neon_default:*/neon_reproducible:*/portable_default-$slowest" qemu-aarch64 -cpu cortex-a53
+      start neon f32/neon "$rows:Vectors.*:*/neon_default:*/neon_reproducible:*/portable_default-$slowest" qemu-aarch64 -cpu cortex-a53
       ;;
     portable)
       build x86_64
-      start portable "$rows:*/portable_*-Long*" qemu-x86_64 -cpu Nehalem
+      start portable f32/portable "$rows:*/portable_*-Long*" qemu-x86_64 -cpu Nehalem
+      ;;
+    avx2) # Without VNNI, so 16-bit products take VPMADDWD.
+      build x86_64
+      start avx2 f16/avx2 'Vectors.Avx2:*/avx2_f16:*/avx2_int8_reproducible-Long*' qemu-x86_64 -cpu Haswell
       ;;
     amx)
       if [[ -z ${HOSTATTN_X86_EMULATOR:-} || $(uname -m) != x86_64 ]]; then
@@ -77,7 +85,11 @@ for processor; do
       build x86_64
       read -ra emulator <<<"$HOSTATTN_X86_EMULATOR"
       export LIMIT=${LIMIT:-900} # in seconds, for an emulator that has a time-out
-      start amx '*/avx512_default:*/avx512_bf16_reproducible:*/amx_reproducible-Long*' "${emulator[@]}"
+      # The emulator is slow, so the kernels that most x86 machines have themselves get only the tests of precision.
+      start amx 'bf16/amx int8/amx' '*/amx_reproducible:*/amx_int8_reproducible:Precisions.*/amx_bf16-Long*' "${emulator[@]}"
+      start amx 'f32/avx512 f16/avx512 int8/avx512 bf16/avx512_bf16 f16/avx2 int8/avx2' \
+        'Vectors.Avx512:*/avx512_default:Precisions.*/avx512_f16:Precisions.*/avx512_int8:Precisions.*/avx512_bf16_bf16:Precisions.*/avx2_f16:Precisions.*/avx2_int8-Long*' \
+        "${emulator[@]}"
       ;;
     *) sed -n '2,/^set/s/^# //p' tests/cross.sh >&2 && exit 2 ;;
   esac
