@@ -56,8 +56,8 @@ class Layer {
   Call<mask::Window> call{};
 
  private:
-  static constexpr Extents kQueries{2, 4, 20, 16};
-  static constexpr Extents kKeys{2, 1, 4200, 16};
+  static constexpr Extents kQueries{2, 8, 20, 16};
+  static constexpr Extents kKeys{2, 2, 4200, 16};
 
   static std::vector<float> tensor_of(const Extents& shape) {
     return std::vector<float>(static_cast<std::size_t>(shape[0] * shape[1] * shape[2] * shape[3]));
@@ -170,6 +170,7 @@ TEST_F(Jobs, ASkippedShareDoesNotHarmTheNextJob) {
   for (Layer* next : {&full, &narrow}) {
     for (const std::vector<int>& some : std::vector<std::vector<int>>{{0}, {2}, {0, 1}, {2, 1}}) {
       for (const std::vector<int>& all : std::vector<std::vector<int>>{{0, 1, 2}, {2, 1, 0}, {}}) {
+        plan = plan_for(full);
         ASSERT_TRUE(succeeds(run_shares(bound(full), some)));
         next->change_values();
         ASSERT_TRUE(succeeds(all.empty() ? bound(*next).run() : run_shares(bound(*next), all)));
@@ -215,11 +216,15 @@ TEST_F(Jobs, EachTaskMayBindForItself) {
 }
 
 TEST_F(Jobs, AShareMayStartTheNextJobBeforeOthersHaveStartedThisOne) {
-  for (int thread = 0; thread < kWorkers; ++thread) {
-    ASSERT_TRUE(succeeds(bound(full).run_share(thread, kWorkers)));
-    ASSERT_TRUE(succeeds(bound(narrow).run_share(thread, kWorkers)));
+  for (int count = 2; count <= kWorkers; ++count) {
+    full.clear();
+    narrow.clear();
+    for (int thread = 0; thread < count; ++thread) {
+      ASSERT_TRUE(succeeds(bound(full).run_share(thread, count)));
+      ASSERT_TRUE(succeeds(bound(narrow).run_share(thread, count)));
+    }
+    EXPECT_TRUE(full.is_right() && narrow.is_right()) << count;
   }
-  EXPECT_TRUE(full.is_right() && narrow.is_right());
 }
 
 TEST_F(Jobs, ALateShareDoesNotRepeatAFinishedJob) {

@@ -22,9 +22,9 @@ inline namespace HOSTATTN_ABI_NAMESPACE {
 inline void draw_tasks(const Problem& problem, const WorkspaceLayout& layout, Index slot) {
   const ScopedFloatMode mode(kFlushMode);
   RunState& state = *layout.runs.state;
-  const Index count = state.counts.tasks;
-  for (Index task = 0; (task = state.next_task.fetch_add(1, std::memory_order_relaxed)) < count;) {
-    execute_task(problem, layout, task, slot);
+  const TaskCounts counts = state.counts;
+  for (Index task = 0; (task = state.next_task.fetch_add(1, std::memory_order_relaxed)) < counts.tasks;) {
+    execute_task(problem, layout, counts, task, slot);
   }
 }
 
@@ -69,7 +69,7 @@ class AttentionTeam {
     const Executor& executor = problem_.options.executor;
     const auto most_threads = static_cast<double>(least(executor.concurrency(), layout_.runs.slot_count));
     const auto worth = [&](double cost_each) {
-      return most(static_cast<Index>(cost < most_threads * cost_each ? cost / cost_each : most_threads), 1);
+      return most(static_cast<Index>(lower_of(cost / cost_each, most_threads)), 1);
     };
     const bool may_gain = worth(kCostToJoin) > worth(kCostToWake);
     return worth(may_gain && executor.in_steady_use() ? kCostToJoin : kCostToWake);

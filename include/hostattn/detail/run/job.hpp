@@ -140,7 +140,7 @@ inline Status run_task(const JobData& job, Index task) {
   const Index slot = turn.take_slot();
   // The list follows the bound mask, so it may be shorter or longer than the plan's count.
   for (Index listed = task; listed < state.counts.tasks; listed += plan.task_count) {
-    execute_task(job.problem, layout, listed, slot, partials);
+    execute_task(job.problem, layout, state.counts, listed, slot, partials);
   }
   return {};
 }

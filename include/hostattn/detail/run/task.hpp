@@ -111,12 +111,11 @@ inline bool merge_upwards(const QBlock& block, const ListedItem& listed, const I
 // Q block from them computes it again, whole.
 enum class Partials { trusted, doubtful };
 
-inline void execute_task(const Problem& problem, const WorkspaceLayout& layout, Index index, Index slot_index,
-                         Partials partials = Partials::trusted) {
+inline void execute_task(const Problem& problem, const WorkspaceLayout& layout, TaskCounts counts, Index index,
+                         Index slot_index, Partials partials = Partials::trusted) {
   const TaskArrays& arrays = layout.arrays;
   const auto is_after = [](Index task, const ListedItem& listed) { return task < listed.first_task; };
-  const ListedItem* items_end = arrays.items + layout.runs.state->counts.items;
-  const ListedItem& listed = std::upper_bound<const ListedItem*>(arrays.items, items_end, index, is_after)[-1];
+  const ListedItem& listed = std::upper_bound(arrays.items, arrays.items + counts.items, index, is_after)[-1];
   const WorkItem& item = listed.item;
   const Index task_of_item = index - listed.first_task;
   const Index head = task_of_item * listed.heads_per_task;
@@ -128,8 +127,8 @@ inline void execute_task(const Problem& problem, const WorkspaceLayout& layout, 
                   least(listed.heads_per_task, listed.heads - head),
                   nullptr,
                   slot.scratch,
-                  0};
-  if (item.kind == WorkKind::padding) return run_kernel(task);
+                  item.keys.end};
+  if (listed.splits == 1 && listed.end_chunk == 1) return run_kernel(task);  // the tree is one chunk
 
   const MergeTree& tree = arrays.work[item.sequence].tree;
   const QBlock block(task, tree, slot.stack);

@@ -10,6 +10,10 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
+// std::min and std::max would lie outside the ABI namespace, where the linker could pick a copy built for AVX.
+inline double lower_of(double a, double b) { return a < b ? a : b; }
+inline double higher_of(double a, double b) { return a > b ? a : b; }
+
 inline Index group_size(const Geometry& geometry) { return geometry.heads / geometry.kv_heads; }
 
 // Of one key, for a Q block in one KV head. Loading the key costs as much as using it for three more rows.
@@ -61,7 +65,9 @@ inline Index heads_costed_together(const Problem& problem) {
 
 // Into how many pieces of at most `limit` a cost must be cut. A piece may be 5% too large, so that the whole ratios of
 // uniform batches do not depend on how a division rounds.
-inline Index pieces_of(double cost, double limit) { return most(static_cast<Index>(cost / limit + 0.95), 1); }
+inline Index pieces_of(double cost, double limit) {
+  return static_cast<Index>(lower_of(higher_of(cost / limit + 0.95, 1), kMaxExtent));
+}
 
 }  // namespace HOSTATTN_ABI_NAMESPACE
 }  // namespace hostattn::detail

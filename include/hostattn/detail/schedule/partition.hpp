@@ -9,8 +9,6 @@
 #include <hostattn/detail/schedule/cost.hpp>
 #include <hostattn/detail/schedule/merge_tree.hpp>
 
-#include <algorithm>
-
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
@@ -55,7 +53,7 @@ class Grain {
   // heads lie side by side. Past kEnough that gains nothing more.
   [[nodiscard]] double for_heads() const {
     constexpr double kEnough = 16e6;
-    return workers_ == 1 ? kEnough : std::min(share(4), kEnough);
+    return workers_ == 1 ? kEnough : lower_of(share(4), kEnough);
   }
 
   // A KV split leaves partial results in memory, which are small in decode and large in prefill.
@@ -65,7 +63,7 @@ class Grain {
 
   // How many of the workers a sequence of this cost should keep busy.
   [[nodiscard]] double workers_for(double cost) const {
-    return std::min(cost / total_ * static_cast<double>(workers_), cost / kSmallestTask);
+    return lower_of(cost / total_ * static_cast<double>(workers_), cost / kSmallestTask);
   }
 
   void split_less() { split_factor_ *= 2; }
@@ -75,7 +73,7 @@ class Grain {
   static constexpr double kSmallestTask = 4.5e5;  // a smaller one is mostly its own start and finish
 
   [[nodiscard]] double share(Index tasks_per_worker) const {
-    return std::max(total_ / static_cast<double>(tasks_per_worker * workers_), kSmallestTask);
+    return higher_of(total_ / static_cast<double>(tasks_per_worker * workers_), kSmallestTask);
   }
 
   double total_;
@@ -110,7 +108,7 @@ inline Index choose_block_rows(const Problem& problem, const SequenceWork& work,
   for (Index limit = round_up(work.limits.block_rows, prefill.panel_rows);;) {
     const Index height = even_height(limit);
     const Index rounds = pieces_of(tasks_per_block * static_cast<double>(divide_up(work.rows, height)), workers);
-    const double time = static_cast<double>(height + packing_rows) * std::max(static_cast<double>(rounds), skew);
+    const double time = static_cast<double>(height + packing_rows) * higher_of(static_cast<double>(rounds), skew);
     if (best == 0 || time < best_time) {
       best = height;
       best_time = time;

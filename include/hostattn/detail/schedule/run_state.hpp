@@ -46,16 +46,17 @@ struct RunState {
   std::uint64_t stamp = 0;  // a digest of what the workspace was planned for, or 0 after a call without a plan
   std::uint64_t epoch = 0;  // differs each time that it is planned
 
-  std::atomic<bool> locked{false};  // guards what follows; the atomics among it may be read without
-  std::atomic<Index> inside{0};     // the threads that are working on the current run
-  std::atomic<Index> unclaimed{0};  // in a run by tasks, those that no call has asked for yet
-  bool on_executor = false;         // the current run is a Job::run
-  bool abandoned = false;           // a call of run_task was refused, so its job will never finish
-  Index run = 0;                    // the current run's number, from 1
-  TaskCounts counts{0, 0};
+  std::atomic<bool> locked{false};           // guards what follows; the atomics among it may be read without
+  std::atomic<Index> inside{0};              // the threads that are working on the current run
+  std::atomic<Index> unclaimed{0};           // in a run by tasks, those that no call has asked for yet
+  bool on_executor = false;                  // the current run is a Job::run
+  bool abandoned = false;                    // a call of run_task was refused, so its job will never finish
+  Index run = 0;                             // the current run's number, from 1
   std::uint64_t jobs[kRememberedRuns] = {};  // run n's job is at n % kRememberedRuns
 
+  // All that the current run's threads need, on one cache line.
   alignas(kCacheLine) std::atomic<Index> next_task{0};
+  TaskCounts counts{0, 0};
 };
 
 struct SlotState {
