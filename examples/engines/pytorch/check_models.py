@@ -4,6 +4,7 @@ In f32 the results must agree. bf16 and the times are only reported.
 """
 
 import argparse
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ import hostattn_transformers  # noqa: F401 (it registers "hostattn")
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PATHS = ("sdpa", "hostattn")
+TIMED_PATHS = (*PATHS, "hostattn_f16", "hostattn_int8")
 NEW_TOKENS = 24
 EMBEDDING_BOUND = 1e-4
 
@@ -64,7 +66,7 @@ class Stopwatch:
 
 
 def tokens_agree(model: Any, texts: list[str]) -> bool:
-    """One prompt takes the causal flag; several are padded, and take a mask."""
+    """Several prompts are padded on the left."""
     tokenizer: Any = AutoTokenizer.from_pretrained(DECODER, padding_side="left")
     chats = [[{"role": "user", "content": text}] for text in texts]
     batch = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
@@ -88,18 +90,18 @@ def embeddings(dtype: torch.dtype) -> list[torch.Tensor]:
 
 
 def report_times(model: Any, tokens: int, repeats: int) -> None:
-    """The paths take turns, and each keeps its fastest prefill."""
+    """The paths take turns, and each time is a median."""
     prompt = torch.randint(model.config.vocab_size, (1, tokens), generator=torch.Generator().manual_seed(0))
-    times: dict[str, list[tuple[float, float]]] = {path: [] for path in PATHS}
-    for path in PATHS * repeats:
+    times: dict[str, list[tuple[float, float]]] = {path: [] for path in TIMED_PATHS}
+    for path in TIMED_PATHS * repeats:
         model.set_attn_implementation(path)
         with Stopwatch(path) as stopwatch:
             start = time.perf_counter()
             model(prompt, logits_to_keep=1)
             times[path].append((time.perf_counter() - start, stopwatch.seconds))
-    for path in PATHS:
-        total, attention = min(times[path])
-        print(f"  {tokens}-token prompt, {path:>8}: attention {attention:.3f} s, end to end {total:.3f} s")
+    for path in TIMED_PATHS:
+        total, attention = map(statistics.median, zip(*times[path], strict=True))
+        print(f"  {tokens}-token prompt, {path:>13}: attention {attention:.3f} s, end to end {total:.3f} s")
 
 
 def main() -> int:

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from hostattn_torch import attention
+from hostattn_torch import PRECISIONS, attention
 
 BOUNDS = {torch.float32: 2e-6, torch.float16: 6e-4, torch.bfloat16: 4e-3}
 QUERIES, KEYS = 150, 333
+REFUSAL = ValueError if torch.__version__ < "2.15" else (ValueError, RuntimeError)  # See refuse() in the op.
 
 
 def tensors(dtype: torch.dtype = torch.float32, queries: int = QUERIES) -> tuple[torch.Tensor, ...]:
@@ -49,6 +50,39 @@ class AttentionOp(unittest.TestCase):
         expected = (2 * torch.tanh(scores / 2)).softmax(-1) @ v.double()
         self.assertLess(error(attention(q, k, v, softcap=2.0), expected), BOUNDS[torch.float32])
 
+    def test_policies_agree_with_their_dense_masks(self) -> None:
+        qkv = tensors()
+        i, j = torch.arange(QUERIES)[:, None], torch.arange(KEYS)
+        starts, ends = torch.tensor([[0, 31], [KEYS, 200]], dtype=torch.int32)
+        indices = torch.rand(2, 1, QUERIES, KEYS).topk(40).indices
+        cases: list[tuple[dict[str, Any], torch.Tensor]] = [
+            ({"window_left": 20, "window_right": 3}, (i - 20 <= j) & (j <= i + 3)),
+            ({"chunk": 32}, i // 32 == j // 32),
+            ({"is_causal": True, "bottom_right": True}, j <= i + KEYS - QUERIES),
+            ({"kv_starts": starts, "kv_lens": ends}, (starts.view(2, 1, 1, 1) <= j) & (j < ends.view(2, 1, 1, 1))),
+            ({"key_indices": indices.int()}, torch.zeros(2, 1, QUERIES, KEYS, dtype=torch.bool).scatter(3, indices, 1)),
+        ]
+        q, k, v = (tensor.double() for tensor in qkv)
+        for options, visible in cases:
+            with self.subTest(list(options)):
+                expected = scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
+                self.assertLess(error(attention(*qkv, **options), expected), BOUNDS[torch.float32])
+
+    def test_bias_and_sinks(self) -> None:
+        q, k, v = (tensor[:, :2] for tensor in tensors())
+        mask, bias, sinks = torch.randn(2, 1, 1, KEYS), torch.randn(1, 2, QUERIES, KEYS), torch.tensor([3.0, 7.0])
+        scores = q.double() @ k.double().mT / 80**0.5 + mask + bias
+        weights = torch.cat([scores, sinks.view(2, 1, 1).expand(2, 2, QUERIES, 1)], -1).softmax(-1)[..., :-1]
+        actual = attention(q, k, v, mask, bias=bias, sinks=sinks)
+        self.assertLess(error(actual, weights @ v.double()), BOUNDS[torch.float32])
+
+    def test_precisions_keep_their_bounds(self) -> None:
+        qkv = tensors()
+        q, k, v = (tensor.double() for tensor in qkv)
+        expected = scaled_dot_product_attention(q, k, v, enable_gqa=True)
+        for precision, bound in zip(PRECISIONS, (2e-6, 2e-6, 6e-4, 5e-3, 2e-2), strict=True):
+            self.assertLess(error(attention(*qkv, precision=precision), expected), bound, precision)
+
     def test_allocates_no_tensor_but_the_output(self) -> None:
         qkv = tensors()
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
@@ -83,12 +117,16 @@ class AttentionOp(unittest.TestCase):
 
     def test_refusals_are_exceptions(self) -> None:
         q, k, v = tensors()
-        with self.assertRaisesRegex(ValueError, "k: the DLPack type has code 2, 64 bits"):
+        with self.assertRaisesRegex(REFUSAL, "k: its type is Double"):
             attention(q, k.double(), v)
-        with self.assertRaisesRegex(ValueError, "q: it has 3 dimensions"):
+        with self.assertRaisesRegex(REFUSAL, "q: it has 3 dimensions"):
             attention(q[0], k, v)
-        with self.assertRaisesRegex(ValueError, "heads"):
+        with self.assertRaisesRegex(REFUSAL, "heads"):
             attention(q[:, :5], k, v)
+        with self.assertRaisesRegex(REFUSAL, "precision is 'f8'"):
+            attention(q, k, v, precision="f8")
+        with self.assertRaisesRegex(REFUSAL, "kv_lens: it must be a contiguous vector of Int"):
+            attention(q, k, v, kv_lens=torch.tensor([1, 2]))
         with self.assertRaisesRegex(RuntimeError, "derivative for hostattn::attention is not implemented"):
             attention(q.requires_grad_(), k, v).sum().backward()
 
