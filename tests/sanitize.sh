@@ -23,18 +23,26 @@ check() {
   "${fixed_addresses[@]}" ctest --test-dir "$tree" --output-on-failure --no-tests=error -j "$CMAKE_BUILD_PARALLEL_LEVEL"
 }
 
+# Instrumented kernels are slow to compile, so those that this processor cannot run are left out.
+absent=
+for pair in avx512f:AVX512 avx512_bf16:AVX512_BF16 amx_tile:AMX; do
+  grep -qsw "${pair%:*}" /proc/cpuinfo || absent+="${pair#*:};"
+done
+
 (($#)) || set -- address thread
 for sanitizer; do
   case $sanitizer in
     address)
-      UBSAN_OPTIONS=print_stacktrace=1 check address '-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
+      UBSAN_OPTIONS=print_stacktrace=1 check address '-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all' \
+        "-DHOSTATTN_WITHOUT=${absent%;}"
       ;;
     thread)
       # Threads share the same memory on every back end, so the wider ones are left out. So is OpenMP: libgomp is not
-      # instrumented, and TSan takes its barriers for races.
-      GTEST_FILTER='-LongProperty.*:LongShapes.*:LongKnownFaults.*:LongSpecialCases.*:LongSameBits.InAny*:LongSameBits.Repro*:Float16.*' \
+      # instrumented, and TSan takes its barriers for races. It also allows no new thread in a child of fork.
+      GTEST_FILTER='-LongProperty.*:LongShapes.*:LongKnownFaults.*:LongSpecialCases.*:LongSameBits.InAny*:LongSameBits.Repro*:Float16.*:CPool.*' \
         TSAN_OPTIONS=halt_on_error=1 \
-        check thread -fsanitize=thread '-DHOSTATTN_WITHOUT=AVX512;NEON_BF16' -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON
+        check thread -fsanitize=thread '-DHOSTATTN_WITHOUT=AVX512;VNNI;NEON_DOT;NEON_BF16' \
+        -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON
       ;;
     *) sed -n '2,/^set/s/^# //p' tests/sanitize.sh >&2 && exit 2 ;;
   esac

@@ -17,7 +17,8 @@ need_packages() {
   [[ $EUID == 0 || -t 0 ]] || as_root+=(--non-interactive)
   if "${as_root[@]}" true 2>/dev/null; then
     echo "Installing missing packages: ${missing[*]}" >&2
-    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=900)
+    # One script at a time: the lists of packages must not change under another's install.
+    local apt=(flock "${BASH_SOURCE[0]}" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     "${apt[@]}" update >/dev/null || true # One dead source need not stop the install.
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null && return 0
   fi

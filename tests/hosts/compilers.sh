@@ -11,7 +11,7 @@ gcc12_cxx20_O0_no_exceptions() { embed g++-12 -std=c++20 -O0 -fno-exceptions -fn
 clang14_cxx17_O2_no_exceptions() { embed clang++-14 -std=c++17 -O2 -fno-exceptions -fno-rtti; }
 clang14_cxx20_O0() { embed clang++-14 -std=c++20 -O0; }
 clang19_cxx20_native_lto() { embed clang++-19 -std=c++20 -O2 -march=native -flto; }
-clang19_cxx17_O0() { embed clang++-19 -std=c++17 -O0; }
+clang19_cxx17_O0() { embed clang++-19 -std=c++17 -O0 "${intel_syntax[@]}"; }
 
 # The host has included the intrinsics first, as Eigen does.
 gcc12_cxx17_O2() {
@@ -20,9 +20,26 @@ gcc12_cxx17_O2() {
   embed g++-12 -std=c++17 -O2 -include "$intrinsics"
 }
 
-# g++ 12 warns of its own AVX-512 intrinsics, and under LTO it forgets the pragmas that silence that.
-gcc12_cxx20_native_lto() {
-  embed g++-12 -std=c++20 -O2 -march=native -flto -fvisibility=hidden -Wno-uninitialized -Wno-maybe-uninitialized
+# g++ 12 warns of those of its own AVX-512 intrinsics that start from an undefined vector, once LTO has made it forget
+# the pragmas that silence that.
+gcc12_cxx20_native_lto() { embed g++-12 -std=c++20 -O2 -march=native -flto -fvisibility=hidden; }
+
+# Inline assembly must give the same instructions in either syntax. Needs the library of gcc12_cxx20_O0_no_exceptions.
+gcc12_intel_syntax() {
+  embed g++-12 -std=c++20 -O0 -fno-exceptions -fno-rtti -masm=intel
+  cmp <(objdump -d "$out/$check.so" | tail -n +4) <(objdump -d "$out/gcc12_cxx20_O0_no_exceptions.so" | tail -n +4)
+}
+
+# A CUDA source file that also runs attention on the host.
+nvcc_without_warnings() {
+  nvcc -x cu -std=c++17 -Werror all-warnings -Xcompiler -fPIC,-Wall,-Wextra,-Werror -Iinclude -shared "$here/probe.cpp" \
+    -cudart static -o "$out/$check.so"
+  "$out/loader" "$out/$check.so"
+}
+
+# It is built and linked, but not run.
+mingw_no_exceptions() {
+  x86_64-w64-mingw32-g++-posix -std=c++17 -fno-exceptions "${common[@]}" "$here"/{probe,main}.cpp -o "$out/$check.exe"
 }
 
 # What a compiler without target regions or vector extensions gets.

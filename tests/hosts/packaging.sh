@@ -24,7 +24,7 @@ consume() {
 
 # Installs to one place and moves to another. The checks after it use the result.
 install_and_pack() {
-  cmake --preset package -B "$outside/package" -G Ninja -DHOSTATTN_WITHOUT="AVX512;NEON_BF16" -DCMAKE_INSTALL_LIBDIR=lib
+  cmake --preset package -B "$outside/package" -G Ninja -DHOSTATTN_WITHOUT="AVX512;VNNI;NEON_DOT;NEON_BF16" -DCMAKE_INSTALL_LIBDIR=lib
   needs_no_dependency "$outside/package"
   cmake --build "$outside/package" -j 1
   cmake --install "$outside/package" --prefix "$prefix.first"
@@ -43,7 +43,7 @@ find_package_from_archive() {
 
 # It fetches the last commit, not the working tree.
 fetch_content_from_git() {
-  consume hostattn -DFROM=git -DURL="file://$PWD" -DCOMMIT="$(git rev-parse HEAD)"
+  consume hostattn -DFROM=git -DURL="file://$PWD" -DCOMMIT="$(git rev-parse HEAD)" -DHOSTATTN_WITHOUT="AVX2;NEON"
   [[ -z $(find "$outside/$check" -name 'libhostattn*.a' -o -name libhostattn.so) ]]
 }
 
@@ -66,8 +66,20 @@ exports_only_the_c_interface() {
 
 # An includer may have any flags, once the kernels are compiled apart from it.
 separate_includer() {
-  local flags=(-std=c++17 -O2 "${common[@]}" -DHOSTATTN_SEPARATE_COMPILATION -DHOSTATTN_NO_AVX512 -DHOSTATTN_NO_NEON_BF16)
+  local flags=(-std=c++17 -O2 "${common[@]}" -DHOSTATTN_SEPARATE_COMPILATION -DHOSTATTN_NO_{AVX512,VNNI,NEON_DOT,NEON_BF16})
   timed "g++-12 -O2, separate compilation" g++-12 "${flags[@]}" -c "$here/probe.cpp" -o "$out/$check.o"
   g++-12 "${flags[@]}" -ffast-math "$here"/{probe,main}.cpp "$prefix/lib/libhostattn_kernels.a" -o "$out/$check"
   "$out/$check"
+}
+
+# Headers that claim another version must find none of the installed library's symbols, the operator's included.
+versions_do_not_link() {
+  local next=$outside/$check library=$prefix/lib/libhostattn_kernels.a
+  mkdir -p "$next/hostattn"
+  sed 's/^\(#define HOSTATTN_VERSION_PATCH\) .*/\1 99/' include/hostattn/version.h >"$next/hostattn/version.h"
+  g++-12 -std=c++17 -I"$next" "${common[@]}" -DHOSTATTN_SEPARATE_COMPILATION -c "$here/probe.cpp" -o "$next/probe.o"
+  if g++-12 -pthread "$here/main.cpp" "$next/probe.o" "$library" -o "$next/program" 2>"$next/errors"; then return 1; fi
+  grep 'undefined reference.*_99::separately_compiled_backends' "$next/errors"
+  grep 'undefined reference.*_99::separately_compiled::run' "$next/errors"
+  if nm -C --extern-only --defined-only "$library" | grep ' T ' | grep -Ev '::v[0-9]+_[0-9]+_[0-9]+::'; then return 1; fi
 }
