@@ -5,7 +5,7 @@ function(hostattn_add_example name source)
   add_test(NAME example.${name} COMMAND hostattn_${name})
 endfunction()
 
-hostattn_add_example(demo demo.cpp hostattn_test_support)
+hostattn_add_example(demo demo.cpp)
 hostattn_add_example(custom_policy custom_policy.cpp)
 hostattn_add_example(shared_prefix shared_prefix.cpp)
 

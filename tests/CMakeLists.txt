@@ -1,4 +1,4 @@
-# The test suites, and the support code that they share with the demo and the fuzzers.
+# The test suites, and the support code that they share with the fuzzers.
 
 # It uses neither GoogleTest nor the kernels. Include its headers as <support/name.hpp>.
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
