@@ -34,6 +34,7 @@ inline namespace HOSTATTN_ABI_NAMESPACE {
 namespace portable {
 inline constexpr Features kBackendNeeds = 0;
 #include <hostattn/detail/simd/portable.inl>
+#include <hostattn/detail/simd/portable_decode.inl>
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
 #include <hostattn/detail/kernels/prefill/all.inl>
@@ -51,6 +52,7 @@ namespace avx2 {
 inline constexpr Features kBackendNeeds = kAvx2;
 #include <hostattn/detail/simd/avx2.inl>
 #include <hostattn/detail/simd/avx2_dot.inl>
+#include <hostattn/detail/simd/avx2_decode.inl>
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
 #include <hostattn/detail/kernels/prefill/all.inl>
@@ -79,6 +81,7 @@ namespace avx512 {
 inline constexpr Features kBackendNeeds = kAvx512;
 #include <hostattn/detail/simd/avx512.inl>
 #include <hostattn/detail/simd/avx512_dot.inl>
+#include <hostattn/detail/simd/avx512_decode.inl>
 #include <hostattn/detail/simd/amx.inl>
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
@@ -115,6 +118,7 @@ namespace neon {
 inline constexpr Features kBackendNeeds = kNeon;
 #include <hostattn/detail/simd/neon.inl>
 #include <hostattn/detail/simd/neon_dot.inl>
+#include <hostattn/detail/simd/neon_decode.inl>
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
 #include <hostattn/detail/kernels/prefill/all.inl>

@@ -1,7 +1,16 @@
 // The files of the decode kernel, each after the ones it uses. They end by defining kDecodeKernel.
 
 // clang-format off
+#include <hostattn/detail/kernels/decode/prefetcher.inl>
+#include <hostattn/detail/kernels/decode/tile.inl>
+#include <hostattn/detail/kernels/decode/staging.inl>
+#include <hostattn/detail/kernels/decode/float_products.inl>
+#include <hostattn/detail/kernels/decode/bf16_products.inl>
+#include <hostattn/detail/kernels/decode/integer_packers.inl>
+#include <hostattn/detail/kernels/decode/integer_products.inl>
+#include <hostattn/detail/kernels/decode/choice.inl>
 #include <hostattn/detail/kernels/decode/scratch.inl>
-#include <hostattn/detail/kernels/decode/micro_kernels.inl>
+#include <hostattn/detail/kernels/decode/tile_reader.inl>
+#include <hostattn/detail/kernels/decode/head.inl>
 #include <hostattn/detail/kernels/decode/decode.inl>
 // clang-format on

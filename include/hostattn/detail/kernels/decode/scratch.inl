@@ -1,49 +1,60 @@
-// The decode kernel's sizes and scratch memory.
+// The decode kernel's scratch memory.
 
-inline constexpr Index kDecodeTile = 64;
-inline constexpr Index kMaxDecodeRows = 24;
-inline constexpr Index kMinScratchRows = 64;  // it keeps the rows of several KV heads
+// Several KV heads go through a tile together only while their rows number no more than this.
+inline constexpr Index kMaxJointRows = 64;
+static_assert(kMaxDecodeRows <= kMaxJointRows);
 
-struct DecodeScratch {
+// What a row keeps from one tile to the next.
+struct DecodeState {
   TaskRow* rows;
-  float* queries;  // rows x head size
-  float* outputs;  // rows x value size
+  float* queries;  // [head][slot][row][kQuerySlot]
+  Matrix outputs;
   float* row_max;
-  float* row_sum;
-  float* scores;  // rows x one tile
-  float* bias;    // the same, from mask tensors
-  float* keys;    // one tile, widened
-  float* values;
+  float* row_sum;       // [row][kLanes]; the lanes are added up at the end
+  float* rounded_sums;  // the same
+
+  [[nodiscard]] DecodeState from_row(Index r, Index head_size) const {
+    return {rows + r,
+            queries + r * round_up(head_size, kQuerySlot),
+            outputs.from_row(r),
+            row_max + r,
+            row_sum + r * kLanes,
+            rounded_sums + r * kLanes};
+  }
 };
 
-inline DecodeScratch lay_out_decode_scratch(Arena& arena, const Geometry& geometry) {
-  const Index key_stride = tile_stride(geometry.head_size);
-  const Index value_stride = tile_stride(geometry.value_size);
+struct DecodeScratch {
+  DecodeState state;
+  float* scores;  // [row of one head][kDecodeTile]
+  float* weights;
+  float* bias;                // from mask tensors
+  float* tile;                // a staged or widened tile of K, and then of V
+  std::byte* columns;         // the same, on its way from a transposed cache
+  std::uintptr_t* addresses;  // to prefetch
+};
+
+inline DecodeScratch lay_out_decode_scratch(Arena& arena, const Geometry& geometry, Index rows) {
+  const Index joint_rows = least(rows * least(geometry.kv_heads, kMaxHeadsPerTask), kMaxJointRows);
+  const Index output_stride = tile_stride(geometry.value_size);
+  const Index channels = most(geometry.head_size, geometry.value_size);
   DecodeScratch scratch{};
-  scratch.rows = arena.take<TaskRow>(kMinScratchRows);
-  scratch.queries = arena.take<float>(kMinScratchRows * key_stride);
-  scratch.outputs = arena.take<float>(kMinScratchRows * value_stride);
-  scratch.row_max = arena.take<float>(kMinScratchRows);
-  scratch.row_sum = arena.take<float>(kMinScratchRows);
-  scratch.scores = arena.take<float>(kMaxDecodeRows * kDecodeTile);
-  scratch.bias = arena.take<float>(kMaxDecodeRows * kDecodeTile);
-  scratch.keys = arena.take<float>(kDecodeTile * key_stride);
-  scratch.values = arena.take<float>(kDecodeTile * value_stride);
+  scratch.state.rows = arena.take<TaskRow>(joint_rows);
+  scratch.state.queries = arena.take<float>(joint_rows * round_up(geometry.head_size, kQuerySlot));
+  scratch.state.outputs = {arena.take<float>(joint_rows * output_stride), output_stride};
+  scratch.state.row_max = arena.take<float>(joint_rows);
+  scratch.state.row_sum = arena.take<float>(joint_rows * kLanes);
+  scratch.state.rounded_sums = arena.take<float>(joint_rows * kLanes);
+  scratch.scores = arena.take<float>(rows * kDecodeTile);
+  scratch.weights = arena.take<float>(rows * kDecodeTile);
+  scratch.bias = arena.take<float>(rows * kDecodeTile);
+  scratch.tile = arena.take<float>(kDecodeTile * tile_stride(channels));
+  scratch.columns = arena.take<std::byte>(round_up(channels, 64) * kDecodeTile * Index{sizeof(float)});
+  scratch.addresses = arena.take<std::uintptr_t>(Prefetcher::kStorage);
   return scratch;
 }
 
-inline Index decode_scratch_bytes(const Geometry& geometry, Index /*rows*/) {
+inline Index decode_scratch_bytes(const Geometry& geometry, Index rows) {
   Arena arena;
-  lay_out_decode_scratch(arena, geometry);
+  lay_out_decode_scratch(arena, geometry, rows);
   return arena.used();
-}
-
-// The scratch memory that is left after its first few rows.
-inline DecodeScratch skip_rows(DecodeScratch scratch, const Geometry& geometry, Index rows) {
-  scratch.rows += rows;
-  scratch.queries += rows * tile_stride(geometry.head_size);
-  scratch.outputs += rows * tile_stride(geometry.value_size);
-  scratch.row_max += rows;
-  scratch.row_sum += rows;
-  return scratch;
 }

@@ -1,0 +1,88 @@
+// Which products read a cache. That follows from its element type and head size, the number of rows and what the call
+// allows, and never from its layout.
+
+// With fewer rows, dot products gain nothing over f32, which is more precise. Measured on Zen 5.
+inline constexpr Index kMinBf16DotRows = 3;
+inline constexpr Index kMinIntegerRows = 3;
+
+template <class Dot>
+const DecodeProducts* bf16_products([[maybe_unused]] const KernelChoice& kernels) {
+  if constexpr (!std::is_void_v<Dot>) {
+    if (kernels.may_use(Compute::bf16, Dot::kNeeds)) return &kBf16Products<Dot>;
+  }
+  return nullptr;
+}
+
+template <class Ops>
+const DecodeProducts* integer_products([[maybe_unused]] const KernelChoice& kernels, [[maybe_unused]] DType dtype) {
+  if constexpr (!std::is_void_v<Ops>) {
+    if (!kernels.may_use(kIntegerCompute<typename Ops::Dot>, Ops::Dot::kNeeds)) return nullptr;
+    if (dtype == DType::q8_0) return &IntegerProducts<Ops, q8_0>::kProducts;
+    if (dtype == DType::q4_0) return &IntegerProducts<Ops, q4_0>::kProducts;
+    if (dtype == DType::int8) return &IntegerProducts<Ops, std::int8_t>::kProducts;
+  }
+  return nullptr;
+}
+
+inline const DecodeProducts* dot_products(const KernelChoice& kernels, DType dtype, Index rows) {
+  if (dtype == DType::bf16) return rows >= kMinBf16DotRows ? bf16_products<Bf16Dot>(kernels) : nullptr;
+  return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype);
+}
+
+template <bool kNarrowTypes = kWidensInRegisters>
+const DecodeProducts* float_products(DType dtype) {
+  if constexpr (kNarrowTypes) {
+    if (dtype == DType::f16) return &kFloatProducts<f16>;
+    if (dtype == DType::bf16) return &kFloatProducts<bf16>;
+    if (dtype == DType::q8_0) return &kFloatProducts<q8_0>;
+    if (dtype == DType::q4_0) return &kFloatProducts<q4_0>;
+    if (dtype == DType::int8) return &kFloatProducts<std::int8_t>;
+    if (dtype == DType::fp8_e4m3) return &kFloatProducts<fp8_e4m3>;
+    if (dtype == DType::fp8_e5m2) return &kFloatProducts<fp8_e5m2>;
+  }
+  return dtype == DType::f32 ? &kFloatProducts<float> : nullptr;
+}
+
+// Null if the cache has no products of its own, and so must be widened to f32 a tile at a time.
+inline const DecodeProducts* products_for(const KernelChoice& kernels, const CacheRows& cache, Index channels,
+                                          Index rows) {
+  if (cache.scaling() == Scaling::by_page_and_channel) return nullptr;
+  const DType dtype = cache.format().dtype;
+  const DecodeProducts* dots = channels % kSquareSide == 0 ? dot_products(kernels, dtype, rows) : nullptr;
+  return dots != nullptr ? dots : float_products(dtype);
+}
+
+// The coarser of the compute types of QK and PV. With very few rows, both are f32 all the same.
+inline Compute decode_compute(const Problem& problem) {
+  if (problem.geometry.batch == 0) return Compute::f32;
+  const auto compute_of = [&](const CacheLayout& cache, Index channels) {
+    const DecodeProducts* products = products_for(problem.kernels, {cache, 0, 0, 0}, channels, kMaxDecodeRows);
+    return products != nullptr ? products->compute : Compute::f32;
+  };
+  const Compute qk = compute_of(problem.k, problem.geometry.head_size);
+  const Compute pv = compute_of(problem.v, problem.geometry.value_size);
+  return precision_of(qk) < precision_of(pv) ? pv : qk;
+}
+
+// The time for one key, as a fixed part and a part for each row. Measured on Zen 5 with AVX-512, for a head size of 128
+// and a cache in memory, in tenths of a nanosecond.
+struct KeyTime {
+  Index fixed;
+  Index per_row;
+
+  // With narrower vectors the rows cost more, while memory does not.
+  [[nodiscard]] Index of(Index rows) const { return fixed * most(kLanes, 8) / 16 + per_row * rows; }
+};
+
+// In the order of Compute: f32, i16, bf16 and i8.
+inline constexpr KeyTime kDecodeTimes[] = {{150, 33}, {150, 22}, {250, 17}, {100, 19}};
+inline constexpr KeyTime kPrefillTimes[] = {{400, 26}, {460, 14}, {450, 12}, {330, 12}};
+
+// The prefill kernel has the cheaper rows, but pays to pack each tile, and for whole vectors of rows. Choosing by time
+// leaves no step just past such a vector.
+inline bool decode_is_faster(const Problem& problem, Index rows) {
+  if (rows <= 8) return true;
+  const KeyTime decode = kDecodeTimes[static_cast<int>(decode_compute(problem))];
+  const KeyTime prefill = kPrefillTimes[static_cast<int>(problem.kernels.prefill->compute)];
+  return decode.of(rows) <= prefill.of(round_up(rows, most(kLanes, 8)));
+}

@@ -1,0 +1,193 @@
+// The online softmax of the rows of one KV head, over tiles of keys. Its state lies in the task's scratch memory, so
+// the object itself is only a view.
+
+// A hidden key has a weight of 0, and 0 times an infinite or NaN value is NaN. So a head whose outputs are not finite
+// is computed again, with the values that each row does not see replaced by zeros. For a row that sees only finite
+// values, that gives the bits that it would have had if all were finite.
+enum class HiddenValues { multiplied, replaced };
+
+class DecodeHead {
+ public:
+  DecodeHead() = default;
+
+  // Lists the rows and reads their queries. `head` counts from the task's first.
+  DecodeHead(const Task& task, Index head, const DecodeScratch& scratch, TileReader& keys, TileReader& values)
+      : task_(skip_heads(task, head)), mask_(&task.problem->mask), head_(head), keys_(&keys), values_(&values) {
+    const Index count = task.item->rows;
+    state_ = scratch.state.from_row(head * count, keys.channels());
+    rows_ = {count,           {state_.queries, count * kQuerySlot},
+             state_.outputs,  scratch.scores,
+             scratch.weights, state_.rounded_sums};
+    bias_ = {scratch.bias, kDecodeTile};
+    list_rows(task_, state_.rows);
+    MaskTensors(*mask_).trim(state_.rows, count);
+    kv_ranges_ = kv_ranges_of(state_.rows, count);
+    read_queries({scratch.tile, tile_stride(keys.channels())});
+    reset();
+  }
+
+  // The state before any key.
+  void reset() const {
+    for (Index r = 0; r < rows_.count; ++r) state_.row_max[r] = kLowest;
+    clear(state_.row_sum, rows_.count * kLanes);
+    clear(state_.rounded_sums, rows_.count * kLanes);
+    clear(rows_.outputs.data, rows_.count * rows_.outputs.stride);
+  }
+
+  // The hull of the keys that its rows may see.
+  [[nodiscard]] KeyRange keys() const { return kv_ranges_.some; }
+
+  // Takes in the tile that begins at key `start`. The readers have been moved to its keys `loaded`.
+  HOSTATTN_INLINE void attend(Index start, KeyRange loaded, HiddenValues hidden, Prefetcher& ahead) const {
+    const KeyRange seen = intersect(loaded, kv_ranges_.some);
+    if (is_empty(seen)) return;
+    const TileMask tile_mask = MaskTensors(*mask_).read_tile(state_.rows, rows_.count, start, seen, bias_);
+    if (tile_mask == TileMask::skip) return;
+
+    keys_->products().qk(keys_->open(head_, ahead), rows_, ahead);
+    if (keys_->scaling() == Scaling::by_token) apply_token_scales(*keys_, rows_.scores);
+    if (scores_need_editing(*mask_, kv_ranges_.all, {start, start + kDecodeTile}, tile_mask)) {
+      edit_scores(start, tile_mask);
+    }
+
+    update_softmax();
+
+    if (values_->scaling() == Scaling::by_token) apply_token_scales(*values_, rows_.weights);
+    if (HOSTATTN_RARELY(hidden == HiddenValues::replaced)) return add_visible_values(ahead);
+    values_->products().pv(values_->open(head_, ahead), rows_, ahead);
+  }
+
+  [[nodiscard]] bool has_finite_outputs() const {
+    Vec nans = zeros();
+    for (Index r = 0; r < rows_.count; ++r) {
+      Vec of_row = zeros();
+      for (Index c = 0; c < values_->channels(); c += kLanes) of_row = of_row + load(rows_.outputs[r] + c) * zeros();
+      nans = nans + of_row;
+    }
+    return !any(differ(nans, zeros()));
+  }
+
+  void finish() const {
+    const ResultWriter results(task_);
+    if (const auto order_output = values_->products().order_output) {
+      for (Index r = 0; r < rows_.count; ++r) order_output(rows_.outputs[r], values_->channels());
+    }
+    if (values_->scaling() == Scaling::by_channel) values_->apply_channel_scales(head_, rows_.outputs, rows_.count);
+    for (Index r = 0; r < rows_.count; ++r) {
+      const float sum = sum_of_lanes(load(state_.row_sum + r * kLanes));
+      const float rounded_sum = sum_of_lanes(load(state_.rounded_sums + r * kLanes));
+      const Vec correction = splat(rounded_sum > 0 ? sum / rounded_sum : 1);
+      float* output = rows_.outputs[r];
+      // Adding 0 turns -0 into 0. That sign is all that a finite hidden value could have changed.
+      for (Index c = 0; c < values_->channels(); c += kLanes)
+        store(output + c, load(output + c) * correction + zeros());
+      results.deliver(r, state_.rows[r].query, {output, state_.row_max[r], sum}, output);
+    }
+  }
+
+ private:
+  static constexpr Index kVectors = kDecodeTile / kLanes;
+
+  // `spare` has kDecodeTile rows, of which apply_channel_scales needs the first.
+  void read_queries(Matrix spare) const {
+    const Problem& problem = *task_.problem;
+    const Index channels = keys_->channels();
+    const Matrix wide = spare.from_row(1);
+    const std::byte* queries[kMaxDecodeRows];
+    locate_queries(task_, state_.rows, rows_.count, queries);
+    for (Index first = 0; first < rows_.count; first += kDecodeTile - 1) {
+      const Index count = least(kDecodeTile - 1, rows_.count - first);
+      read_rows(row_format(problem.q), queries + first, count, channels, wide);
+      if (keys_->scaling() == Scaling::by_channel) keys_->apply_channel_scales(head_, wide, count);
+      for (Index r = 0; r < count; ++r) {
+        for (Index c = 0; c < channels; c += kQuerySlot) {
+          float* slot = rows_.queries[c / kQuerySlot] + (first + r) * kQuerySlot;
+          HOSTATTN_UNROLL
+          for (Index i = 0; i < kQuerySlot; i += kLanes)
+            store(slot + i, c + i < channels ? load(wide[r] + c + i) : zeros());
+          keys_->products().prepare_query(slot, problem.options.scale);
+        }
+      }
+    }
+  }
+
+  // Multiplies scores or weights by their keys' scales. A weight of 0 stays 0, since a hidden key's scale may be NaN.
+  HOSTATTN_NOINLINE void apply_token_scales(const TileReader& reader, float* numbers) const {
+    alignas(kCacheLine) float scales[kDecodeTile];
+    reader.read_token_scales(head_, scales);
+    for (Index i = 0; i < rows_.count * kDecodeTile; i += kLanes) {
+      const Vec x = load(numbers + i);
+      store(numbers + i, select(differ(x, zeros()), x * load(scales + i % kDecodeTile), x));
+    }
+  }
+
+  HOSTATTN_NOINLINE void edit_scores(Index start, TileMask tile_mask) const {
+    if (mask_->softcap != 0) Softcap(mask_->softcap).apply(rows_.scores, rows_.count * kDecodeTile);
+    for (Index r = 0; r < rows_.count; ++r) {
+      float* scores = rows_.scores + r * kDecodeTile;
+      edit_row_scores(*mask_, state_.rows[r], start, {0, kDecodeTile}, tile_mask, bias_[r], scores);
+    }
+  }
+
+  // Turns scores into weights. Few tiles hold a row's new maximum, and the rest need no horizontal step or rescaling.
+  HOSTATTN_INLINE void update_softmax() const {
+    const float* scores = rows_.scores;
+    float* weights = rows_.weights;
+    const float* row_max = state_.row_max;
+    float* row_sum = state_.row_sum;
+    for (Index r = 0, count = rows_.count; r < count; ++r, scores += kDecodeTile, weights += kDecodeTile) {
+      Vec x[kVectors];
+      Vec largest = splat(kLowest);
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kVectors; ++i) {
+        x[i] = load(scores + i * kLanes);
+        largest = i == 0 ? x[i] : max(x[i], largest);
+      }
+      if (HOSTATTN_RARELY(any(less(splat(row_max[r]), largest)))) raise_maximum(r, max_of_lanes(largest));
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kVectors; ++i) x[i] = x[i] - splat(row_max[r]);
+      exp_nonpositive(x);
+      Vec sum = x[0];
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kVectors; ++i) {
+        store(weights + i * kLanes, x[i]);
+        if (i != 0) sum = sum + x[i];
+      }
+      store(row_sum + r * kLanes, load(row_sum + r * kLanes) + sum);
+    }
+  }
+
+  HOSTATTN_INLINE void raise_maximum(Index r, float maximum) const {
+    const Vec shrink = exp_nonpositive(splat(state_.row_max[r] - maximum));
+    state_.row_max[r] = maximum;
+    store(state_.row_sum + r * kLanes, load(state_.row_sum + r * kLanes) * shrink);
+    store(state_.rounded_sums + r * kLanes, load(state_.rounded_sums + r * kLanes) * shrink);
+    float* output = rows_.outputs[r];
+    for (Index c = 0, channels = values_->channels(); c < channels; c += kLanes) {
+      store(output + c, load(output + c) * shrink);
+    }
+  }
+
+  // PV for one row at a time, each with zeros in place of the values that it does not see.
+  HOSTATTN_COLD void add_visible_values(Prefetcher& ahead) const {
+    const DecodeTile& all = values_->open(head_, ahead);
+    const std::byte* visible[kDecodeTile];
+    for (Index r = 0; r < rows_.count; ++r) {
+      for (Index j = 0; j < kDecodeTile; ++j) {
+        const bool is_hidden = rows_.scores[r * kDecodeTile + j] == kHidden;
+        visible[j] = is_hidden ? reinterpret_cast<const std::byte*>(kZeroRow) : all.rows[j] + all.offset;
+      }
+      values_->products().pv({visible, 0, all.channels}, rows_.slice(r, 1), ahead);
+    }
+  }
+
+  Task task_;
+  const MaskSpec* mask_;
+  Index head_;
+  TileReader* keys_;
+  TileReader* values_;
+  DecodeState state_;
+  DecodeRows rows_;
+  Matrix bias_;
+  KvRanges kv_ranges_;
+};

@@ -1,0 +1,58 @@
+// What the decode kernel hands to its two products, QK and PV: a tile of the cache, and the rows of one KV head.
+
+inline constexpr Index kDecodeTile = 32;  // keys
+inline constexpr Index kMaxDecodeRows = 48;
+
+// kDecodeTile rows of K or V. That of key j starts at `rows[j] + offset`, and has no gaps. Where a tile
+// has fewer keys, the other pointers repeat a valid one, so that no loop has a tail.
+struct DecodeTile {
+  const std::byte* const* rows;
+  Index offset;
+  Index channels;  // a multiple of 16
+};
+
+// Queries lie in slots of 32 channels, as [slot][row], so that the loops over rows need only one pointer.
+inline constexpr Index kQuerySlot = 32;
+static_assert(kDecodeTile == kQuerySlot, "a row's weights are a slot too");
+
+// A slot of narrower numbers has them at its start, and at this index a float that multiplies their products.
+inline constexpr Index kFactorInSlot = kQuerySlot / 2;
+
+// Query rows. Scores and weights have the keys in the lanes, so the softmax needs no horizontal step.
+struct DecodeRows {
+  Index count;
+  Matrix queries;       // its rows are the slots, each in the form that `prepare_query` gave it
+  Matrix outputs;       // not yet divided by the sum of the weights
+  float* scores;        // [row][kDecodeTile]
+  float* weights;       // the same
+  float* rounded_sums;  // [row][kLanes]: a PV that rounds the weights to bf16 adds them here
+
+  [[nodiscard]] HOSTATTN_INLINE DecodeRows slice(Index first, Index rows) const {
+    const Index index = first * kDecodeTile;
+    return {rows,
+            {queries.data + first * kQuerySlot, queries.stride},
+            outputs.from_row(first),
+            scores + index,
+            weights + index,
+            rounded_sums + first * kLanes};
+  }
+};
+
+// The products for one element type in one compute type. A row's results do not depend on the other rows.
+// QK and PV tell `ahead` of their work, which is `(rows + extra_rows) * kDecodeTile * channels`.
+struct DecodeProducts {
+  Compute compute;
+  Index extra_rows;  // the cost of unpacking a tile, if it is apart from the multiplication
+
+  // Turns a slot of floats, in place, into the form that `qk` reads, and folds the softmax scale into it.
+  void (*prepare_query)(float* slot, float scale);
+
+  // scores[r][j] = queries[r] . key j
+  void (*qk)(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead);
+
+  // outputs[r] += the sum over j of weights[r][j] * value j
+  void (*pv)(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead);
+
+  // Puts a finished row's channels in order. It is null if `pv` keeps them so.
+  void (*order_output)(float* output, Index channels);
+};

@@ -1,0 +1,178 @@
+// Walks K or V a tile at a time, in a few neighbouring KV heads, and presents each tile as dense rows of the type that
+// its products read.
+
+class TileReader {
+ public:
+  TileReader(const Task& task, const CacheLayout& cache, Index channels, const DecodeScratch& scratch)
+      : cache_(cache_rows(task, cache)),
+        products_(products_for(task.problem->kernels, cache_, channels, task.item->rows)),
+        channels_(channels),
+        padded_channels_(round_up(channels, kNzBlock)),
+        row_bytes_(row_bytes(cache_.format().dtype, channels)),
+        copy_{scratch.tile, tile_stride(channels)},
+        columns_(scratch.columns) {
+    const RowFormat& format = cache_.format();
+    const Index block = block_bytes(format.dtype);
+    if (!has_dense_blocks(format)) {
+      access_ = Access::by_columns;
+      pieces_ = {channels, format.element_stride};
+    } else if (format.block_stride != block) {
+      access_ = Access::by_blocks;
+      pieces_ = {row_bytes_ / block, format.block_stride};
+    } else if (channels != padded_channels_) {
+      access_ = Access::by_rows;
+    }
+    piece_bytes_ = row_bytes_ / pieces_.count;
+    if (products_ != nullptr) return;
+    access_ = Access::widened;
+    products_ = &kFloatProducts<float>;
+  }
+
+  TileReader(const TileReader&) = delete;
+  TileReader& operator=(const TileReader&) = delete;
+  ~TileReader() = default;
+
+  [[nodiscard]] const DecodeProducts& products() const { return *products_; }
+  [[nodiscard]] Index channels() const { return channels_; }
+  [[nodiscard]] Index bytes_per_key() const { return row_bytes_; }
+
+  // The scales that the tiles leave out, for the caller to apply.
+  [[nodiscard]] Scaling scaling() const { return access_ == Access::widened ? Scaling::none : cache_.scaling(); }
+
+  // Whether the rows of the next head lie within a tile's bytes, or just after them.
+  [[nodiscard]] bool has_heads_together() const { return cache_.head_stride() <= kDecodeTile * row_bytes_; }
+
+  // The length of a tile's runs of bytes, if they are short because its channels lie far apart, as in a contiguous
+  // cache that is NZ or transposed. More tiles then make longer runs.
+  [[nodiscard]] Index run_bytes() const {
+    const Index run = kDecodeTile * piece_bytes_;
+    return pieces_.stride > run ? run : kMaxExtent;
+  }
+
+  // What `open` and a product tell a Prefetcher of, for one tile of one head.
+  [[nodiscard]] Index work(Index rows) const {
+    constexpr Index kOpeningRows[] = {0, kBlockStagingRows, kBlockStagingRows, kColumnStagingRows, kWideningRows};
+    return (rows + products_->extra_rows + kOpeningRows[static_cast<int>(access_)]) * kDecodeTile * padded_channels_;
+  }
+
+  // Lists the bytes of these keys, in the first few heads.
+  HOSTATTN_NOINLINE void list_bytes(KeyRange keys, Index heads, Prefetcher& ahead) const {
+    cache_.for_each_run(keys, Lister{*this, heads, ahead});
+  }
+
+  // `keys` is not empty, and lies in the tile that begins at key `start`.
+  HOSTATTN_NOINLINE void move_to(Index start, KeyRange keys) {
+    start_ = start;
+    keys_ = keys;
+    if (access_ == Access::by_columns || access_ == Access::widened) return;
+    const std::byte** next = rows_ + (keys.begin - start);
+    cache_.for_each_run(keys, [&](const std::byte* first, Repeat run) {
+      // If this tile and the last are each one run, the same pointers serve with an offset.
+      const bool keeps_pointers = is_one_run_ && run.count == kDecodeTile;
+      is_one_run_ = run.count == kDecodeTile;
+      offset_ = keeps_pointers ? first - rows_[0] : 0;
+      if (keeps_pointers) return;
+      HOSTATTN_UNROLL_TWICE
+      for (Index i = 0; i < run.count; ++i) next[i] = first + i * run.stride;
+      next += run.count;
+    });
+    repeat_edges();
+  }
+
+  // `head` counts from the first. K and V share the memory for copies, so a tile lasts until either is opened again.
+  HOSTATTN_INLINE const DecodeTile& open(Index head, Prefetcher& ahead) {
+    tile_.offset = offset_ + head * cache_.head_stride();
+    if (access_ == Access::in_place) return tile_;
+    copy(head, ahead);
+    return copied_tile_;
+  }
+
+  // For Scaling::by_token. What lies outside the tile's keys is 0.
+  void read_token_scales(Index head, float* scales) const {
+    if (length(keys_) != kDecodeTile) clear(scales, kDecodeTile);
+    cache_.skip_heads(head).read_token_scales(keys_, scales + (keys_.begin - start_));
+  }
+
+  // For Scaling::by_channel: multiplies rows by the scales. It uses the first row of the memory for copies.
+  void apply_channel_scales(Index head, Matrix rows, Index count) const {
+    float* scales = copy_.data;
+    clear(scales, padded_channels_);
+    cache_.skip_heads(head).read_channel_scales(channels_, scales);
+    for (Index r = 0; r < count; ++r) {
+      for (Index c = 0; c < channels_; c += kLanes) store(rows[r] + c, load(rows[r] + c) * load(scales + c));
+    }
+  }
+
+ private:
+  // The three in the middle are staged, in their own type. A type without products of its own is widened to f32.
+  enum class Access { in_place, by_rows, by_blocks, by_columns, widened };
+
+  static constexpr Index kWideningRows = 2;  // about as much work as the products are for this many rows
+
+  // Not a lambda, so that it is compiled for the back end's vectors.
+  struct Lister {
+    const TileReader& reader;
+    Index heads;
+    Prefetcher& ahead;
+
+    HOSTATTN_NOINLINE void operator()(const std::byte* first, Repeat tokens) const {
+      ahead.add(first, reader.piece_bytes_, reader.pieces_, tokens, {heads, reader.cache_.head_stride()});
+    }
+  };
+
+  HOSTATTN_NOINLINE void copy(Index head, Prefetcher& ahead) {
+    const ByteRows to{reinterpret_cast<std::byte*>(copy_.data), copy_.stride * Index{sizeof(float)}};
+    const KeyRange indices{keys_.begin - start_, keys_.end - start_};
+    if (access_ == Access::by_rows) stage_rows(cache_.format().dtype, tile_, channels_, to, ahead);
+    if (access_ == Access::by_blocks) stage_blocks(cache_.format(), tile_, to, ahead);
+    if (access_ == Access::by_columns) {
+      stage_by_columns(cache_.skip_heads(head), keys_, indices.begin, channels_, columns_, to, ahead);
+    }
+    if (access_ == Access::widened) widen(cache_.skip_heads(head), ahead);
+    if (indices.begin != copied_.begin || indices.end != copied_.end) {
+      for (Index j = 0; j < kDecodeTile; ++j) copied_rows_[j] = to[clamp(j, indices.begin, indices.end - 1)];
+      copied_ = indices;
+    }
+  }
+
+  void widen(const CacheRows& cache, Prefetcher& ahead) const {
+    constexpr Index kKeysAtOnce = 8;
+    Prefetcher::Cursor<1024> cursor(ahead, kWideningRows * kKeysAtOnce * padded_channels_);
+    for (Index key = keys_.begin; key < keys_.end; key += kKeysAtOnce) {
+      cursor.step();
+      read_tokens(cache, {key, least(key + kKeysAtOnce, keys_.end)}, channels_, copy_.from_row(key - start_));
+    }
+    for (Index c = round_up(channels_, kLanes); c < padded_channels_; c += kLanes) {
+      for (Index j = 0; j < kDecodeTile; ++j) store(copy_[j] + c, zeros());
+    }
+  }
+
+  // Pads the tile's pointers with those of its first and last key.
+  HOSTATTN_INLINE void repeat_edges() {
+    const Index first = keys_.begin - start_;
+    for (Index j = 0; j < first; ++j) rows_[j] = rows_[first];
+    for (Index j = keys_.end - start_; j < kDecodeTile; ++j) rows_[j] = rows_[j - 1];
+  }
+
+  CacheRows cache_;
+  const DecodeProducts* products_;
+  Index channels_;
+  Index padded_channels_;
+  Index row_bytes_;
+  Matrix copy_;
+  std::byte* columns_;
+  Access access_ = Access::in_place;
+  Repeat pieces_{1, 0};  // of a row, which lie apart in NZ or in a transposed cache
+  Index piece_bytes_ = 0;
+
+  // The present tile.
+  Index start_ = 0;
+  KeyRange keys_{};
+  bool is_one_run_ = false;
+  Index offset_ = 0;  // from `rows_`
+  const std::byte* rows_[kDecodeTile];
+  KeyRange copied_{};  // the indices that `copied_rows_` was made for
+  const std::byte* copied_rows_[kDecodeTile];
+  DecodeTile tile_{rows_, 0, padded_channels_};
+  DecodeTile copied_tile_{copied_rows_, 0, padded_channels_};
+};

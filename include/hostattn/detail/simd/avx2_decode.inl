@@ -1,0 +1,51 @@
+// What the decode kernel needs of AVX2. portable_decode.inl says what each name means.
+
+using Bytes = Ints;
+
+inline constexpr Index kSegments = 2;
+
+HOSTATTN_INLINE Bytes load_segments(const std::byte* const* rows, Index step, Index offset) {
+  return _mm256_set_m128i(load_16_bytes(rows[step] + offset), load_16_bytes(rows[0] + offset));
+}
+
+HOSTATTN_INLINE Bytes load_bytes(const std::byte* from) {
+  return _mm256_loadu_si256(reinterpret_cast<const Bytes*>(from));
+}
+HOSTATTN_INLINE void store_bytes(void* to, Bytes x) { _mm256_storeu_si256(static_cast<Bytes*>(to), x); }
+
+template <std::size_t kSize>
+HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
+  if constexpr (kSize == 1) {
+    low = _mm256_unpacklo_epi8(a, b);
+    high = _mm256_unpackhi_epi8(a, b);
+  } else if constexpr (kSize == 2) {
+    low = _mm256_unpacklo_epi16(a, b);
+    high = _mm256_unpackhi_epi16(a, b);
+  } else {
+    low = _mm256_unpacklo_epi32(a, b);
+    high = _mm256_unpackhi_epi32(a, b);
+  }
+}
+
+using Bf16Dot = void;
+
+struct Integers16 {
+  using Dot = DotI16Avx2;
+  static constexpr bool kIsUnsigned = false;
+
+  HOSTATTN_INLINE static Ints zip(const std::byte* const* rows, Index offset) {
+    return _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(rows[0] + offset), _mm_loadu_si64(rows[1] + offset)));
+  }
+
+  // One byte of each number, sign-extended. Only 16-bit numbers need these.
+  HOSTATTN_INLINE static Ints low_bytes(Ints x) { return high_bytes(_mm256_slli_epi16(x, 8)); }
+  HOSTATTN_INLINE static Ints high_bytes(Ints x) { return _mm256_srai_epi16(x, 8); }
+
+  HOSTATTN_INLINE static Ints nibbles(Ints x, int index) {
+    return _mm256_sub_epi16(_mm256_srli_epi16(x, 4 * index) & _mm256_set1_epi16(15), _mm256_set1_epi16(8));
+  }
+
+  HOSTATTN_INLINE static void store_rounded(std::int16_t* to, Vec x) { store_low_bits(to, _mm256_cvtps_epi32(x)); }
+};
+
+using DecodeIntegers = Integers16;
