@@ -41,7 +41,8 @@ inline constexpr ChunkRule kDecodeChunks{1'000'000, 128, 1024, 1024};
 inline constexpr ChunkRule kPrefillChunks{8'000'000, 256, 1536, 4096};
 
 // With `reproducible`, a row must meet the same chunks whatever the lengths are, so they have this size and start at 0.
-inline constexpr Index kReproducibleChunkKeys = 1024;
+// It is a whole number of tiles of 96, 128 or 256 keys.
+inline constexpr Index kReproducibleChunkKeys = 1536;
 
 // With `reproducible`, the kernel must not depend on how many rows there are, so it is always prefill.
 inline bool may_take_decode(const Problem& problem, Index rows) {
