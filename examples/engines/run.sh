@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Usage: examples/engines/run.sh [NAME...]. Installs, builds, runs and lints the integrations, by default all of them:
 #   pytorch      the custom op, and two models through transformers
-#   onnxruntime  the custom-op library
+#   onnxruntime  the custom-op library, and the converter on a model
 #   ggml         the custom op
+#   llama.cpp    the patch for ggml-cpu, and a model through llama-cpp-python
 #   mpi          a cache sharded over ranks
 #   newest       the adapters' tests on Eigen 5 and DLPack 1
 # Each environment.yml is installed with micromamba under $HOSTATTN_ENGINES (~/.cache/hostattn-engines).
@@ -11,11 +12,12 @@ cd "$(dirname "$0")/../.."
 source tools/packages.sh
 
 cache=${HOSTATTN_ENGINES:-${XDG_CACHE_HOME:-$HOME/.cache}/hostattn-engines}
+llama=$cache/llama.cpp-work
 build=$PWD/build/engines
 here=examples/engines
 declare -A directory=([pytorch]=$here/pytorch [onnxruntime]=$here/onnxruntime [ggml]=$here/ggml [mpi]=$here/mpi
-  [newest]=tests/adapters/newest)
-(($#)) || set -- pytorch onnxruntime ggml mpi newest
+  [llama.cpp]=$here/llama.cpp [newest]=tests/adapters/newest)
+(($#)) || set -- pytorch onnxruntime ggml llama.cpp mpi newest
 for name; do
   [[ -v directory[$name] ]] || { sed -n '2,/^set/s/^# //p' "$here/run.sh" >&2 && exit 2; }
 done
@@ -25,6 +27,7 @@ install() {
   local wanted=${directory[$1]}/environment.yml prefix=$cache/$1
   case $1 in
     mpi) need_packages mpich libmpich-dev; return ;;
+    llama.cpp) need_packages patch || return 1 ;;
     newest) need_packages libgtest-dev || return 1 ;;
   esac
   cmp -s "$wanted" "$prefix/environment.yml" && return 0
@@ -42,6 +45,11 @@ install() {
   mv "$prefix.yml" "$prefix/environment.yml"
 }
 
+# What must be built before the examples are. It is kept with the environments.
+prepare() {
+  [[ $1 != llama.cpp ]] || $here/llama.cpp/build.sh "$cache/$1/bin/python" "$llama" >&2
+}
+
 check() {
   local python=$cache/$1/bin/python
   case $1 in
@@ -49,8 +57,16 @@ check() {
       export HOSTATTN_TORCH_LIB=$build/pytorch/libhostattn_torch.so
       "$python" $here/pytorch/check_op.py && "$python" $here/pytorch/check_models.py
       ;;
-    onnxruntime) "$python" $here/onnxruntime/check_op.py "$build/onnxruntime/libhostattn_onnxruntime.so" ;;
+    onnxruntime)
+      local library=$build/onnxruntime/libhostattn_onnxruntime.so
+      "$python" $here/onnxruntime/check_op.py "$library" && "$python" $here/onnxruntime/check_convert.py "$library"
+      ;;
     ggml) "$build/ggml/hostattn_ggml" ;;
+    llama.cpp)
+      local program=$build/llama.cpp/hostattn_check
+      "${program}_blocks" && "${program}_nodes" && GGML_HOSTATTN_PRECISION=f32 "${program}_nodes" &&
+        "$python" $here/llama.cpp/check_model.py "$llama/model.gguf"
+      ;;
     mpi) mpiexec.mpich -n 2 "$build/mpi/hostattn_mpi" && mpiexec.mpich -n 3 "$build/mpi/hostattn_mpi" ;;
     newest) "$build/newest/adapters_newest" --gtest_brief=1 ;;
   esac
@@ -72,7 +88,7 @@ configure() {
   cmake -S $here -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli -DENGINES="$1" \
     -U "TORCH_*" -U "ONNXRUNTIME_*" -U "GGML_*" -U Eigen3_DIR \
     -DTORCH_ROOT="$cache/pytorch" -DONNXRUNTIME_ROOT="$cache/onnxruntime" -DGGML_ROOT="$cache/ggml" \
-    -DNEWEST_ROOT="$cache/newest" -DMPI_EXECUTABLE_SUFFIX=.mpich >/dev/null
+    -DLLAMA_ROOT="$llama" -DNEWEST_ROOT="$cache/newest" -DMPI_EXECUTABLE_SUFFIX=.mpich >/dev/null
 }
 
 need_packages g++ cmake ninja-build clang-tidy-14 libomp-14-dev
@@ -84,7 +100,7 @@ kernels=$!
 declare -A failed=()
 ready=() skipped=() subdirectories=
 for name; do
-  if install "$name"; then
+  if install "$name" && prepare "$name"; then
     ready+=("$name")
     subdirectories+="../../${directory[$name]};"
   elif [[ $(uname -m) != x86_64 ]] && grep -qs 'Could not solve' "$cache/$name.log"; then

@@ -1,13 +1,17 @@
-// A ggml custom op that takes the place of ggml_flash_attn_ext, reading f32, f16, bf16 and Q8_0 tensors where they lie.
+// A ggml custom op that takes the place of ggml_flash_attn_ext, reading tensors where they lie.
 //
 // ggml gives an op's threads an index but no barrier. So the plan is made while the graph is built, and each thread
 // binds it for itself and runs its share.
 #pragma once
 
+#include "tensor_views.hpp"
+
 #include <ggml.h>
 
 #include <hostattn/hostattn.hpp>
 
+#include <algorithm>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -36,47 +40,32 @@ class GgmlAttention {
     return {prepare(*out), out};
   }
 
-  /// A custom op cannot fail, so ask here after computing the graph.
+  /// A custom op cannot fail, so ask here after computing the graph. The output of a node that failed is NaN.
   [[nodiscard]] const hostattn::Status& status() const { return status_; }
 
  private:
   using Mask = hostattn::mask::Both<std::optional<hostattn::mask::Additive>, hostattn::mask::Softcap>;
 
-  static std::optional<hostattn::DType> dtype_of(const ggml_tensor& tensor) {
-    switch (tensor.type) {
-      case GGML_TYPE_F32: return hostattn::DType::f32;
-      case GGML_TYPE_F16: return hostattn::DType::f16;
-      case GGML_TYPE_BF16: return hostattn::DType::bf16;
-      case GGML_TYPE_Q8_0: return hostattn::DType::q8_0;
-      default: return std::nullopt;
-    }
-  }
-
-  // ggml lists dimensions from the innermost: channels, `tokens` and `heads` in either order, and then the batch.
-  static hostattn::OutputView view_of(const ggml_tensor& tensor, int heads = 2, int tokens = 1) {
-    const auto stride = [&](int dimension) { return static_cast<std::int64_t>(tensor.nb[dimension]); };
-    return {tensor.data,
-            *dtype_of(tensor),
-            hostattn::Format::ND,
-            {tensor.ne[3], tensor.ne[heads], tensor.ne[tokens], tensor.ne[0]},
-            {stride(3), stride(heads), stride(tokens), stride(0)},
-            /*packed=*/false};
-  }
-
   [[nodiscard]] hostattn::Call<Mask> call_of(const ggml_tensor& out) const {
+    using hostattn_ggml::view_of;
     Mask mask{std::nullopt, {softcap_}};
     if (out.src[3] != nullptr) mask.first = hostattn::mask::Additive{view_of(*out.src[3])};
     hostattn::Options options;
     options.scale = scale_;
     options.workspace = buffer_.workspace();
-    return {view_of(*out.src[0]), view_of(*out.src[1]), view_of(*out.src[2]), view_of(out, 1, 2), mask, options};
+    return {view_of(*out.src[0]),
+            view_of(*out.src[1]),
+            view_of(*out.src[2]),
+            view_of(out, hostattn_ggml::kOutput),
+            mask,
+            options};
   }
 
   hostattn::Status prepare(const ggml_tensor& out) {
     for (const ggml_tensor* source : out.src) {
-      if (source == nullptr || dtype_of(*source)) continue;
+      if (source == nullptr || hostattn_ggml::dtype_of(source->type)) continue;
       const std::string message = std::string("tensor '") + source->name + "' is " + ggml_type_name(source->type) +
-                                  "; it must be f32, f16, bf16 or q8_0";
+                                  ", which hostattn does not read";
       return {hostattn::StatusCode::unsupported, message.c_str()};
     }
     if (plan_) return hostattn::supports(call_of(out));
@@ -91,10 +80,15 @@ class GgmlAttention {
 
   static void compute(ggml_tensor* out, int thread, int count, void* self) {
     GgmlAttention& op = *static_cast<GgmlAttention*>(self);
+    // ggml calls an op on all of the graph's threads, however few the op asked for.
+    if (thread >= op.threads_) return;
     const hostattn::Call<Mask> call = op.call_of(*out);
     const hostattn::Result<hostattn::Job> job = op.plan_->bind(call);
-    const hostattn::Status status = job.status.ok() ? job.value.run_share(thread, count) : job.status;
-    if (thread == 0 && !status.ok()) op.status_ = status;  // Every thread gets the same answer.
+    const hostattn::Status status =
+        job.status.ok() ? job.value.run_share(thread, std::min(count, op.threads_)) : job.status;
+    if (thread != 0 || status.ok()) return;  // Every thread gets the same answer.
+    op.status_ = status;
+    std::fill_n(ggml_get_data_f32(out), ggml_nelements(out), std::numeric_limits<float>::quiet_NaN());
   }
 
   int threads_;

@@ -28,7 +28,8 @@ struct Case {
   ggml_type cache_type;
   std::int64_t queries;
   float softcap;
-  int threads;
+  int threads;  ///< Of the op.
+  int graph_threads;
 };
 
 // The first `tokens` of a random [capacity, heads, channels] array, with the tokens as ggml's dimension 1.
@@ -92,12 +93,12 @@ bool agrees(const Case& test) {
                                  mask, kScale, 0, test.softcap)};
     for (ggml_tensor* result : {layer.ours, layer.over_cache, layer.over_f32}) ggml_build_forward_expand(graph, result);
   }
-  if (ggml_graph_compute_with_ctx(context, graph, test.threads) != GGML_STATUS_SUCCESS) return false;
+  if (ggml_graph_compute_with_ctx(context, graph, test.graph_threads) != GGML_STATUS_SUCCESS) return false;
   if (!succeeded(attention.status())) return false;
 
   bool close = true;
-  std::printf("%-4s cache, %2d queries, softcap %g, %d threads:", ggml_type_name(test.cache_type),
-              static_cast<int>(test.queries), static_cast<double>(test.softcap), test.threads);
+  std::printf("%-4s cache, %2d queries, softcap %g, %d threads of %d:", ggml_type_name(test.cache_type),
+              static_cast<int>(test.queries), static_cast<double>(test.softcap), test.threads, test.graph_threads);
   for (const auto& layer : layers) {
     const double over_cache = difference(layer.ours, layer.over_cache);
     const double over_f32 = difference(layer.ours, layer.over_f32);
@@ -108,10 +109,25 @@ bool agrees(const Case& test) {
   return close;
 }
 
-bool refuses_q4() {
+// Layers share a plan, so one with other shapes fails. ggml reports success all the same.
+bool marks_a_failed_layer() {
+  const ggml_context_ptr owner = make_context();
+  ggml_context* context = owner.get();
+  GgmlAttention attention(2, kScale, 0);
+  ggml_tensor* cache = random_tokens(context, GGML_TYPE_F16, kKvHeads, kKeys);
+  ggml_cgraph* graph = ggml_new_graph(context);
+  for (const std::int64_t queries : {1, 2}) {
+    ggml_tensor* q = random_tokens(context, GGML_TYPE_F32, kHeads, queries);
+    ggml_build_forward_expand(graph, attention.node(context, {q, cache, cache, nullptr}).value);
+  }
+  return ggml_graph_compute_with_ctx(context, graph, 2) == GGML_STATUS_SUCCESS && !succeeded(attention.status()) &&
+         std::isnan(*ggml_get_data_f32(ggml_graph_node(graph, -1)));
+}
+
+bool refuses_q4_k() {
   const ggml_context_ptr context = make_context();
-  ggml_tensor* q = ggml_new_tensor_3d(context.get(), GGML_TYPE_F32, kHeadSize, 1, kHeads);
-  ggml_tensor* cache = ggml_new_tensor_3d(context.get(), GGML_TYPE_Q4_0, kHeadSize, kKeys, kKvHeads);
+  ggml_tensor* q = ggml_new_tensor_3d(context.get(), GGML_TYPE_F32, 256, 1, kHeads);
+  ggml_tensor* cache = ggml_new_tensor_3d(context.get(), GGML_TYPE_Q4_K, 256, kKeys, kKvHeads);
   GgmlAttention attention(1, kScale, 0);
   return !succeeded(attention.node(context.get(), {q, ggml_set_name(cache, "cache"), cache, nullptr}).status);
 }
@@ -122,8 +138,10 @@ int main() {
   ggml_cpu_init();
   std::puts("Each layer's difference from ggml_flash_attn_ext over the cache (and over an f32 copy of it)");
   bool passed = true;
-  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
-    for (const Case& test : {Case{type, 1, 0, 2}, Case{type, 70, 0, 2}, Case{type, 5, 2, 3}}) passed &= agrees(test);
+  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+    for (const Case& test : {Case{type, 1, 0, 2, 2}, Case{type, 70, 0, 2, 4}, Case{type, 5, 2, 3, 2}}) {
+      passed &= agrees(test);
+    }
   }
-  return refuses_q4() && passed ? 0 : 1;
+  return marks_a_failed_layer() && refuses_q4_k() && passed ? 0 : 1;
 }

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Usage: build.sh PYTHON DIRECTORY. Builds llama-cpp-python in DIRECTORY, with ggml-cpu.patch on the llama.cpp that it
+# carries, and makes it importable by PYTHON. It also writes SmolLM2 there, as model.gguf. A second run does only what
+# is out of date.
+set -euo pipefail
+(($# == 2)) || { sed -n '2,/^set/s/^# //p' "$0" >&2 && exit 2; }
+python=$1
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "$2" && cd "$2"
+
+version=0.3.38
+archive=llama_cpp_python-$version.tar.gz
+[[ -f $archive ]] || "$python" -m pip download -q --no-deps --no-binary llama-cpp-python "llama-cpp-python==$version"
+
+# The source is ready once it holds a copy of its patch. tar restores the files' times, so that a new patch rebuilds little.
+if ! cmp -s "$here/ggml-cpu.patch" "source/$version.patch"; then
+  rm -rf source && mkdir source
+  tar -xzf "$archive" -C source --strip-components=1
+  patch -d source/vendor/llama.cpp -p1 <"$here/ggml-cpu.patch"
+  cp "$here/ggml-cpu.patch" "source/$version.patch"
+fi
+
+# The package is Python over libllama. pip would also build the tools' libraries, which take several times as long.
+cmake -S source/vendor/llama.cpp -B build -G Ninja --log-level=ERROR -DGGML_HOSTATTN="${here%/examples/*}" \
+  -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF -DGGML_CCACHE=OFF >/dev/null
+cmake --build build --target llama
+ln -sfn ../../build/bin source/llama_cpp/lib
+echo "$PWD/source" >"$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/llama_cpp.pth"
+
+[[ -f model.gguf ]] || { "$python" "$here/convert_model.py" model.part && mv model.part model.gguf; }
