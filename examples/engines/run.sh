@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: examples/engines/run.sh [NAME...]. Installs, builds, runs and lints the integrations, by default all of them:
-#   pytorch      the custom op, and two models through transformers
+#   pytorch      the pip package, on the pinned and the newest PyTorch; models through transformers
 #   onnxruntime  the custom-op library, and the converter on a model
 #   ggml         the custom op
 #   llama.cpp    the patch for ggml-cpu, and a model through llama-cpp-python
@@ -53,10 +53,7 @@ prepare() {
 check() {
   local python=$cache/$1/bin/python
   case $1 in
-    pytorch)
-      export HOSTATTN_TORCH_LIB=$build/pytorch/libhostattn_torch.so
-      "$python" $here/pytorch/check_op.py && "$python" $here/pytorch/check_models.py
-      ;;
+    pytorch) $here/pytorch/check.sh "$cache/pytorch" "$build/pytorch/libhostattn_torch.so" ;;
     onnxruntime)
       local library=$build/onnxruntime/libhostattn_onnxruntime.so
       "$python" $here/onnxruntime/check_op.py "$library" && "$python" $here/onnxruntime/check_convert.py "$library"
