@@ -73,9 +73,9 @@ for processor; do
       build x86_64
       start portable f32/portable "$rows:*/portable_*-Long*" qemu-x86_64 -cpu Nehalem
       ;;
-    avx2) # Without VNNI, so 16-bit products take VPMADDWD.
+    avx2) # Without VNNI, so 16-bit products take VPMADDWD. QEMU 7.2 wrongly flushes subnormal results of VCVTPS2PH.
       build x86_64
-      start avx2 f16/avx2 'Vectors.Avx2:*/avx2_f16:*/avx2_int8_reproducible-Long*' qemu-x86_64 -cpu Haswell
+      start avx2 f16/avx2 'Vectors.Avx2:*/avx2_f16:*/avx2_int8_reproducible-Long*:*ExtremesOfF16*' qemu-x86_64 -cpu Haswell
       ;;
     amx)
       if [[ -z ${HOSTATTN_X86_EMULATOR:-} || $(uname -m) != x86_64 ]]; then

@@ -183,7 +183,9 @@ TEST_P(KnownFaults, MergingEmptyStatesGivesAnEmptyState) {
   Trial trial(scenario);
   check(trial);
   const Span<float> lse = trial.call().options.lse;
-  EXPECT_EQ(std::vector<float>(lse.begin(), lse.end()), std::vector<float>({-kInfinity, -kInfinity, 0}));
+  // `check` has held a coarser precision's LSE to its bound.
+  const float last_lse = scenario.precision == Precision::automatic ? 0 : lse[2];
+  EXPECT_EQ(std::vector<float>(lse.begin(), lse.end()), std::vector<float>({-kInfinity, -kInfinity, last_lse}));
 
   const auto row = [&](std::size_t index) {
     const float* first = static_cast<const float*>(trial.call().out.data) + 64 * index;
@@ -198,7 +200,7 @@ TEST_P(KnownFaults, MergingEmptyStatesGivesAnEmptyState) {
   ASSERT_TRUE(succeeds(merge({view, merged_lse}, row(2), view, merged_lse)));
   EXPECT_EQ(merged, std::vector<float>(64, trial.out({0, 0, 2, 0})));
   EXPECT_TRUE(merged[0] == 7 || scenario.precision != Precision::automatic);
-  EXPECT_EQ(merged_lse[0], 0);
+  EXPECT_EQ(merged_lse[0], last_lse);
 }
 
 TEST_P(KnownFaults, StaleNanInAPageIsNotMultipliedByZero) {

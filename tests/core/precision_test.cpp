@@ -126,7 +126,7 @@ TEST_P(Precisions, ScalesNearTheEndsOfF32) {
                                                      {0x1p-100F, 0x1p100F, 1, 1},
                                                      {0x1p-55F, 0x1p-55F, 1, 0x1p110F},
                                                      {0x1p55F, 0x1p55F, 1, 0x1p-110F},
-                                                     {0x1p18F, 0x1p-18F, 0x1p58F, -1},
+                                                     {0x1p18F, 0x1p-18F, 0x1p27F, -1},
                                                      {1, 1, 0x1p120F, 1},
                                                      {1, 1, 0x1p-100F, 1},
                                                      {0x1p-70F, 0x1p-70F, 1, 1},

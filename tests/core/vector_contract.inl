@@ -97,6 +97,10 @@ inline void check_exponentials() {
   check_exp2(kExp2Degree4, 2.9e-6 + 1.8e-7);
   check_exp2(kExp2Degree5, 8.6e-8 + 1.8e-7);
   EXPECT_NEAR(first_lane(exp_nonpositive(splat(-1.0F))), std::exp(-1.0), 1e-7);
+  for (int step = -80; step <= 80; ++step) {
+    const float x = std::exp2(static_cast<float>(step) * 0.743F);
+    EXPECT_NEAR(first_lane(rough_log2(splat(x))), std::log2(double{x}), 3e-5);
+  }
 }
 
 // A and B are the element types of the two operands. Their values run through each type's whole range.

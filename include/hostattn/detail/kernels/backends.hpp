@@ -56,6 +56,7 @@ inline constexpr Features kBackendNeeds = kAvx2;
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
 #include <hostattn/detail/kernels/prefill/all.inl>
+#include <hostattn/detail/kernels/prefill/integer_softmax.inl>
 #include <hostattn/detail/kernels/prefill/hadamard.inl>
 #include <hostattn/detail/kernels/prefill/pack_integer.inl>
 
@@ -86,6 +87,7 @@ inline constexpr Features kBackendNeeds = kAvx512;
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
 #include <hostattn/detail/kernels/prefill/all.inl>
+#include <hostattn/detail/kernels/prefill/integer_softmax.inl>
 #include <hostattn/detail/kernels/prefill/hadamard.inl>
 #include <hostattn/detail/kernels/prefill/pack_integer.inl>
 
@@ -122,6 +124,7 @@ inline constexpr Features kBackendNeeds = kNeon;
 #include <hostattn/detail/kernels/common/all.inl>
 #include <hostattn/detail/kernels/decode/all.inl>
 #include <hostattn/detail/kernels/prefill/all.inl>
+#include <hostattn/detail/kernels/prefill/integer_softmax.inl>
 #include <hostattn/detail/kernels/prefill/hadamard.inl>
 #include <hostattn/detail/kernels/prefill/pack_integer.inl>
 

@@ -31,9 +31,9 @@ HOSTATTN_INLINE Vec add_bias(Vec score, Vec bias) { return select(differ(bias, s
 
 inline constexpr float kLog2OfE = 1.44269504F;
 
-// Polynomials for the slope (2^r - 1) / r, highest power first, so that 2^0 is exactly 1. tools/fit_exp2.py fits them.
-// On 0 <= r <= 1 they give 2^r to the relative errors shown. An exponential need be no better than the product that
-// uses its result.
+// Polynomials for the slope (2^r - 1) / r, highest power first, so that 2^0 is exactly 1. tools/fit_polynomials.py fits
+// them. On 0 <= r <= 1 they give 2^r to the relative errors shown. An exponential need be no better than the product
+// that uses its result.
 inline constexpr float kExp2Degree2[] = {0.32990846F, 0.665974319F};                                // 2.1e-3
 inline constexpr float kExp2Degree3[] = {0.0770610422F, 0.227651522F, 0.695115328F};                // 8.6e-5
 inline constexpr float kExp2Degree4[] = {0.0134256044F, 0.0522442088F, 0.241279393F, 0.69304496F};  // 2.9e-6
@@ -92,6 +92,18 @@ HOSTATTN_INLINE Vec exp_nonpositive(Vec x) {
 
 HOSTATTN_INLINE float exp_of_difference(float smaller, float larger) {
   return first_lane(exp_nonpositive(splat(smaller - larger)));
+}
+
+// log2 x to 1.6e-05, for 2^-60 <= x <= 2^60. Read as an integer, a float is its logarithm with straight lines between
+// the powers of two, and a polynomial bends those.
+HOSTATTN_INLINE Vec rough_log2(Vec x) {
+  constexpr float kBend[] = {-0.0451490618F, 0.148426667F, -0.26717943F, 0.441917032F};
+  const Vec straight = multiply_add(to_float(as_ints(x)), splat(0x1p-23F), splat(-127.0F));
+  Vec whole;
+  const Vec fraction[] = {split_exponent(straight - splat(64.0F), whole)};
+  Vec bend[1];
+  evaluate(kBend, fraction, bend);
+  return multiply_add(fraction[0] * (splat(1.0F) - fraction[0]), bend[0], straight);
 }
 
 // cap * tanh(score / cap). With m = e^(-2|x|) - 1, tanh |x| = -m / (m + 2); computing m without a subtraction near 0

@@ -1,5 +1,5 @@
-// The files of the prefill kernel, each after the ones it uses. A back end with integer dot products adds hadamard.inl
-// and pack_integer.inl.
+// The files of the prefill kernel, each after the ones it uses. A back end with integer dot products adds
+// integer_softmax.inl, hadamard.inl and pack_integer.inl.
 
 // clang-format off
 #include <hostattn/detail/kernels/prefill/layout.inl>

@@ -16,9 +16,13 @@ struct Arithmetic {
   void (*pack_values)(Matrix rows, Index channels, PackedTile& tile, Index first);
 
   // For half a panel of rows, and for a whole one.
-  void (*qk[2])(const PanelTile& work);
+  void (*qk[2])(const PanelTile& work, KeyRange indices, Scores form);
   void (*pv[2])(const PanelTile& work);
+
+  // Does for scores that were edited what QK does for final ones.
+  void (*finish_scores)(const PanelTile& work, KeyRange indices, Index lanes);
   void (*softmax)(const PanelTile& work, Index lanes);
+  void (*settle_rows)(PanelState& state, Index lane);
 };
 
 template <class Gemm>
@@ -42,4 +46,6 @@ inline constexpr Arithmetic kArithmetic{Packer::kCompute,
                                         Packer::template pack_values<PvGemm::kOffset>,
                                         {Products<QkGemm, kPanelVectors / 2>::qk, Products<QkGemm, kPanelVectors>::qk},
                                         {Products<PvGemm, kPanelVectors / 2>::pv, Products<PvGemm, kPanelVectors>::pv},
-                                        Packer::softmax};
+                                        Packer::kFinishScores,
+                                        Packer::softmax,
+                                        Packer::kSettleRows};

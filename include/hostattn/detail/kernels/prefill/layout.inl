@@ -18,11 +18,18 @@ inline constexpr Index kMaxBlockRows = 1024;
 inline constexpr Index kPackRows = 16;
 static_assert(prefill_tile(1) % kPackRows == 0 && kPackRows % kLanes == 0);
 
-// The left operand of a GEMM: entry (i, k) is words[i * row_stride + k * depth_stride].
-struct AOperand {
-  const float* words;
-  Index row_stride;
-  Index depth_stride;
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+// V's words, as [word of keys][channel]. The channels come in blocks of 16, which need not follow one another.
+struct ValueWords {
+  float* data;
+  Index word_stride;
+  Index block_stride;
+  Index channel_stride;
+
+  [[nodiscard]] HOSTATTN_INLINE float* at(Index word, Index channel) const {
+    return data + (word * word_stride + channel / kNzBlock * block_stride + channel % kNzBlock * channel_stride);
+  }
 };
 
 // What a panel keeps for each of its rows, between tiles.
@@ -33,10 +40,11 @@ struct alignas(kCacheLine) PanelState {
   // early if the masks compute with the scores. The other of the two is 1.
   float late_scale[kRows];
   float early_scale[kRows];
+  float to_exponent[kRows];  // the late scale times log2(e)
   bool any_early;
 
   alignas(kCacheLine) float q_offset[kRows];  // words that cancel the offset of unsigned keys
-  float row_max[kRows];                       // before the late scale
+  float row_max[kRows];
   float row_sum[kRows];
   float rounded_sum[kRows];  // bf16 only: the sum of the weights as PV gets them
 };
@@ -58,7 +66,7 @@ HOSTATTN_INLINE bool contains(RowSet rows, Index r) { return (rows >> r & 1U) !=
 
 // What the online softmax of one tile hands to PV: outputs = outputs * rescale + step * (V^T weights).
 struct alignas(kCacheLine) TileFactors {
-  float tile_max[kPanelRows];  // its input: the largest of the row's scores so far
+  float tile_max[kPanelRows];  // its input, from QK
   float rescale[kPanelRows];
   float step[kPanelRows];  // integer weights only
 };
@@ -68,13 +76,15 @@ enum Outlier : std::uint8_t { kOutlierKey = 1, kOutlierValue = 2 };
 
 // A tile of K and V, packed once for all the panels of a Q block. Arrays are indexed from the tile's first key.
 struct alignas(kCacheLine) PackedTile {
-  float k_scale[kMaxPrefillTile];  // these two for integers only
-  float v_scale[kMaxPrefillTile];
+  // These three are for integers only.
+  float k_scale[kMaxPrefillTile];
+  float v_log2[kMaxPrefillTile];     // of the largest magnitude in a row of V
+  float v_inverse[kMaxPrefillTile];  // 1 over that magnitude
   std::uint8_t outliers[kMaxPrefillTile];
   bool has_outliers;
   float value_limit;  // a value with a larger element is an outlier
   Matrix keys;        // [key][word]
-  Matrix values;      // [word of keys][channel]
+  ValueWords values;
 };
 
 struct PrefillScratch {

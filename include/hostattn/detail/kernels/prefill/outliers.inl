@@ -40,7 +40,7 @@ class TileOutliers {
     RowSet spoilt = 0;
     for (Index j = work_.indices.begin; j < work_.indices.end; ++j) spoilt |= seen_by_[j];
     for (Index r = 0; r < rows_; ++r) {
-      if (contains(spoilt, r)) work_.panel.state->row_sum[r] = std::numeric_limits<float>::quiet_NaN();
+      if (contains(spoilt, r)) work_.panel.state->row_sum[r] = kNan;
     }
   }
 

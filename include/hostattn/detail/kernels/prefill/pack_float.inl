@@ -35,6 +35,8 @@ struct F32Packer {
   static constexpr int kPack = 1;
   static constexpr Index kChannelStep = 1;  // rows of Q and K are packed to a multiple of this
   static constexpr const auto& kExp2 = kExp2Degree5;
+  static constexpr auto kFinishScores = find_tile_max;
+  static constexpr auto kSettleRows = settle_f32_rows;
 
   HOSTATTN_INLINE static Vec to_words(const Vec* weights) { return weights[0]; }
 
@@ -62,6 +64,8 @@ struct Bf16Packer {
   static constexpr int kPack = 2;
   static constexpr Index kChannelStep = 2;
   static constexpr const auto& kExp2 = kExp2Degree4;  // the log-sum-exp keeps five digits
+  static constexpr auto kFinishScores = find_tile_max;
+  static constexpr auto kSettleRows = settle_bf16_rows;
 
   HOSTATTN_INLINE static Vec to_words(const Vec* weights) { return as_floats(Dot::interleave(weights[0], weights[1])); }
 
@@ -87,9 +91,8 @@ struct Bf16Packer {
   static void pack_values(Matrix rows, Index channels, PackedTile& tile, Index first) {
     remove_outliers(rows, channels, tile, first);
     for (Index i = 0; i < kPackRows; i += 2) {
-      float* words = tile.values[(first + i) / 2];
       for (Index c = 0; c < channels; c += kLanes) {
-        store(words + c, as_floats(Dot::interleave(load(rows[i] + c), load(rows[i + 1] + c))));
+        store(tile.values.at((first + i) / 2, c), as_floats(Dot::interleave(load(rows[i] + c), load(rows[i + 1] + c))));
       }
     }
   }

@@ -63,6 +63,8 @@ struct IntegerPacker {
     }
   }
   static constexpr const auto& kExp2 = polynomial();
+  static constexpr auto kFinishScores = scores_to_exponents;
+  static constexpr auto kSettleRows = settle_integer_rows;
 
   // x * inverse + kOffset, rounded to nearest even, in the low bits of each lane. A float near 1.5 * 2^23 has a step
   // of 1.
@@ -95,35 +97,35 @@ struct IntegerPacker {
 
   template <int kOffset>
   static void pack_values(Matrix rows, Index channels, PackedTile& tile, Index first) {
-    alignas(kCacheLine) float inverses[kPackRows];
+    const ValueWords words = tile.values;
     for (Index i = 0; i < kPackRows; i += kLanes) {
       const Vec size = measure_rows<Size::largest>(rows.from_row(i), channels);
-      // The codes of a row whose scale is 0 may be anything.
       const Vec kept = select_range(size, splat(kLeastValue), splat(tile.value_limit), size, zeros());
       flag(lane_bits(differ(size, kept)), kOutlierValue, tile, first + i);
-      store(tile.v_scale + first + i, kept * splat(1 / kTopValue));
-      store(inverses + i, splat(kTopValue) / max(splat(kLeastValue), size));
+      // Zeros and outliers count as the least value. No row that keeps its result has a weight for an outlier's codes.
+      store(tile.v_log2 + first + i, rough_log2(max(splat(kLeastValue), kept)));
+      store(tile.v_inverse + first + i, splat(1.0F) / max(splat(kLeastValue), kept));
     }
     for (Index i = 0; i < kPackRows; i += kPack) {
-      float* words = tile.values[(first + i) / kPack];
+      Vec inverses[kPack];
+      HOSTATTN_UNROLL
+      for (Index j = 0; j < kPack; ++j) inverses[j] = splat(kTopValue * tile.v_inverse[first + i + j]);
       for (Index c = 0; c < channels; c += kLanes) {
         Ints codes[kPack];
         HOSTATTN_UNROLL
-        for (Index j = 0; j < kPack; ++j) codes[j] = quantise<kOffset>(load(rows[i + j] + c), splat(inverses[i + j]));
-        store(words + c, to_words(codes));
+        for (Index j = 0; j < kPack; ++j) codes[j] = quantise<kOffset>(load(rows[i + j] + c), inverses[j]);
+        store(words.at((first + i) / kPack, c), to_words(codes));
       }
     }
   }
 
  private:
-  static constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
   // The safe ranges. A row of Q or K smaller than kLeastSize is rounded as if it had that size, where its squares do
   // not underflow; within the other two limits that moves a score by less than 2^-20. Every f16 tensor is in range.
   static constexpr float kLeastSize = 0x1p-50F;
   static constexpr float kLargestSize = 0x1p22F;
   static constexpr float kLargestScale = 0x1p10F;
-  static constexpr float kLeastValue = 0x1p-60F;
+  static constexpr float kLeastValue = 0x1p-30F;
 
   // Bit i of `rows` stands for index first + i.
   static void flag(unsigned rows, Outlier kind, PackedTile& tile, Index first) {

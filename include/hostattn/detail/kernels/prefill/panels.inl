@@ -53,7 +53,7 @@ class Panels {
     RowSet left = 0;
     for (Index first = 0; first < count_of(p); first += kLanes) {
       transpose_matrix({panel.outputs + first, kPanelRows}, geometry_.value_size, kLanes, staging);
-      settle(*panel.state, first);
+      arithmetic_.settle_rows(*panel.state, first);
       const Vec sums = load(panel.state->row_sum + first);
       if (arithmetic_.compute != Compute::f32) left |= lane_bits(differ(sums, sums)) << first;
       const Index count = least(kLanes, count_of(p) - first);
@@ -158,22 +158,6 @@ class Panels {
     }
   }
 
-  // Turns the maxima and sums of a vector of rows into those of a RowState.
-  void settle(PanelState& state, Index lane) const {
-    Vec row_max = load(state.row_max + lane) * load(state.late_scale + lane);
-    if (arithmetic_.compute == Compute::bf16) {
-      // Dividing by the sum of the rounded weights makes them sum to 1. The maximum moves by the logarithm of the two
-      // sums' ratio, which is within 2^-8 of 1, so that the log-sum-exp stays that of the exact weights.
-      const Vec exact = load(state.row_sum + lane);
-      const Vec rounded = load(state.rounded_sum + lane);
-      const Flags usable = less(zeros(), exact);
-      const Vec excess = select(usable, (exact - rounded) / rounded, zeros());
-      row_max = row_max + multiply_add(excess * splat(-0.5F), excess, excess);
-      store(state.row_sum + lane, select(usable, rounded, exact));
-    }
-    store(state.row_max + lane, row_max);
-  }
-
   // A late scale must be positive, so that the largest product is the largest score, and of a size that keeps a
   // product's maximum finite and the starting maximum far below it.
   void choose_when_to_scale(Index p) const {
@@ -189,6 +173,8 @@ class Panels {
       state.early_scale[r] = early ? state.late_scale[r] : 1;
       if (early) state.late_scale[r] = 1;
     }
+    for (Index r = 0; r < lanes_of(p); r += kLanes)
+      store(state.to_exponent + r, load(state.late_scale + r) * splat(kLog2OfE));
   }
 
   const Task& task_;

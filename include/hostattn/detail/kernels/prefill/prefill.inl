@@ -112,28 +112,39 @@ class Prefill {
 
   [[nodiscard]] Matrix bias() const { return {scratch_.bias, arithmetic_.tile_keys}; }
 
+  // The masks leave the scores before this index alone, so QK's own maximum holds for them. On a causal diagonal, that
+  // is all but the last few.
+  [[nodiscard]] Index first_edited(Index p, Index start, KeyRange indices, TileMask tile_mask) const {
+    const KeyRange seen_by_all = ranges_[p].all;
+    const Index edge = round_down(clamp(seen_by_all.end - start, indices.begin, indices.end), arithmetic_.key_step);
+    return scores_need_editing(mask_, seen_by_all, {start + indices.begin, start + edge}, tile_mask) ? indices.begin
+                                                                                                     : edge;
+  }
+
   // One step of the recurrence: QK, the masks, the online softmax, and PV.
   void attend_panel(Index p, Index start, KeyRange indices, TileMask tile_mask) {
     TileFactors factors;
     const Matrix scores{scratch_.scores, kPanelRows};
-    const PanelTile work{panels_[p],      scratch_.tile, indices,  tiles_.depth(), tiles_.height(),
-                         tiles_.values(), scores,        &factors, &prefetcher_};
+    const PanelTile work{panels_[p],      scratch_.tile, indices,  tiles_.depth(),
+                         tiles_.height(), scores,        &factors, &prefetcher_};
     const Index lanes = panels_.lanes_of(p);
     const int width = lanes == kPanelRows ? 1 : 0;
     const bool has_outliers = scratch_.tile->has_outliers;
     TileOutliers outliers(work, panels_.count_of(p));
 
-    arithmetic_.qk[width](work);
     const bool early = work.panel.state->any_early;
-    if (early) apply_early_scale(work, lanes);
-    if (has_outliers) outliers.replace_unknown_scores();
-    if (early || has_outliers ||
-        scores_need_editing(mask_, ranges_[p].all, {start + indices.begin, start + indices.end}, tile_mask)) {
-      PanelScores{panels_.rows_of(p), panels_.count_of(p), start, indices, scores}.edit(mask_, ranges_[p].all,
-                                                                                        tile_mask, bias());
-      find_tile_max(work, lanes);
+    const Index edge = early || has_outliers ? indices.begin : first_edited(p, start, indices, tile_mask);
+    for (Index lane = 0; lane < kPanelRows; lane += kLanes) store(factors.tile_max + lane, splat(kLowest));
+    if (edge != indices.begin) arithmetic_.qk[width](work, {indices.begin, edge}, Scores::final);
+    if (const KeyRange edited{edge, indices.end}; !is_empty(edited)) {
+      arithmetic_.qk[width](work, edited, Scores::to_be_edited);
+      if (early) apply_early_scale(work, lanes);
+      if (has_outliers) outliers.replace_unknown_scores();
+      PanelScores{panels_.rows_of(p), panels_.count_of(p), start, edited, scores}.edit(mask_, ranges_[p].all, tile_mask,
+                                                                                       bias());
+      if (has_outliers) outliers.note_who_sees_them();
+      arithmetic_.finish_scores(work, edited, lanes);
     }
-    if (has_outliers) outliers.note_who_sees_them();
     arithmetic_.softmax(work, lanes);
     arithmetic_.pv[width](work);
     if (has_outliers && arithmetic_.compute == Compute::f32)

@@ -5,9 +5,8 @@ struct PanelTile {
   Panel panel;
   const PackedTile* tile;
   KeyRange indices;
-  Index depth;   // the words in a row of Q or K
-  Index height;  // the channels of V, in whole steps
-  AOperand values;
+  Index depth;    // the words in a row of Q or K
+  Index height;   // the channels of V, in whole steps
   Matrix scores;  // [index][row]
   TileFactors* factors;
   RowPrefetcher* prefetcher;
@@ -19,15 +18,18 @@ std::false_type is_integer(Vec*);
 HOSTATTN_INLINE Vec value_of(Vec sum) { return sum; }
 HOSTATTN_INLINE Vec value_of(Ints sum) { return to_float(sum); }
 
+// Whether QK's scores go straight to the softmax, or to the masks first.
+enum class Scores { final, to_be_edited };
+
 // kVectors is the width of the panel that holds rows: all of it, or half.
 template <class Gemm, int kVectors>
 struct Products {
-  // scores[j] = k_scale[j] * (key j . queries), and tile_max = the largest of those and of row_max.
-  static void qk(const PanelTile& work) {
-    std::memcpy(work.factors->tile_max, work.panel.state->row_max, kPanelRows * sizeof(float));
-    const Index split = work.indices.begin + tall_rows(length(work.indices));
-    qk_blocks<kTall>(work, {work.indices.begin, split});
-    if constexpr (kTall != kLow) qk_blocks<kLow>(work, {split, work.indices.end});
+  // scores[j] = key j . queries, times the key's scale. Final scores also go into tile_max, and integer ones become the
+  // exponents of integer_softmax.inl.
+  static void qk(const PanelTile& work, KeyRange indices, Scores form) {
+    const Index split = indices.begin + tall_rows(length(indices));
+    qk_blocks<kTall>(work, {indices.begin, split}, form);
+    if constexpr (kTall != kLow) qk_blocks<kLow>(work, {split, indices.end}, form);
   }
 
   // outputs = outputs * rescale + step * (V^T weights). Summing each tile from zero keeps the error of long rows small.
@@ -55,10 +57,16 @@ struct Products {
   static const float* weights_of(const PanelTile& work) { return work.scores[work.indices.begin / Gemm::kPack]; }
 
   template <int kRows>
-  HOSTATTN_NOINLINE static void qk_blocks(const PanelTile& work, KeyRange indices) {
+  HOSTATTN_NOINLINE static void qk_blocks(const PanelTile& work, KeyRange indices, Scores form) {
     const PanelState& state = *work.panel.state;
     const Matrix keys = work.tile->keys;
-    float* tile_max = work.factors->tile_max;
+    const bool is_final = form == Scores::final;
+    alignas(kCacheLine) float unused_max[kPanelRows] = {};
+    float* tile_max = is_final ? work.factors->tile_max : unused_max;
+    Vec to_exponent[kVectors];
+    HOSTATTN_UNROLL
+    for (Index v = 0; v < kVectors; ++v) to_exponent[v] = is_final ? load(state.to_exponent + v * kLanes) : splat(1.0F);
+    const float* v_log2 = (is_final ? work.tile->v_log2 : kZeroRow) + indices.begin;
     const float* queries = work.panel.queries;
     const Index depth = work.depth;
     RowPrefetcher& prefetcher = *work.prefetcher;
@@ -66,7 +74,7 @@ struct Products {
     const float* k_scale = work.tile->k_scale + indices.begin;
     const float* const end = work.scores[indices.end];
     for (float* scores = work.scores[indices.begin]; scores != end;
-         scores += kRows * kPanelRows, key += kRows * keys.stride, k_scale += kRows) {
+         scores += kRows * kPanelRows, key += kRows * keys.stride, k_scale += kRows, v_log2 += kRows) {
       prefetcher.step();
       Sum sums[kRows][kVectors];
       Gemm::multiply(key, keys.stride, 1, queries, depth, state.q_offset, sums);
@@ -75,7 +83,8 @@ struct Products {
         Vec largest[] = {load(tile_max + v * kLanes), splat(kLowest)};
         HOSTATTN_UNROLL
         for (Index i = 0; i < kRows; ++i) {
-          const Vec score = kIsInteger ? value_of(sums[i][v]) * splat(k_scale[i]) : value_of(sums[i][v]);
+          Vec score = value_of(sums[i][v]);
+          if constexpr (kIsInteger) score = multiply_add(score * splat(k_scale[i]), to_exponent[v], splat(v_log2[i]));
           store(scores + i * kPanelRows + v * kLanes, score);
           largest[i % 2] = max(largest[i % 2], score);
         }
@@ -87,9 +96,9 @@ struct Products {
   template <int kRows>
   HOSTATTN_NOINLINE static void pv_blocks(const PanelTile& work, const float* offsets, Index begin, Index end) {
     // Saying which stride is 1 spares the micro-kernel registers.
-    const Index row_stride = Gemm::kNeedsDenseDepth ? work.values.row_stride : 1;
-    const Index depth_stride = Gemm::kNeedsDenseDepth ? 1 : work.values.depth_stride;
-    const float* values = work.values.words + work.indices.begin / Gemm::kPack * depth_stride;
+    const ValueWords values = work.tile->values;
+    const Index row_stride = Gemm::kNeedsDenseDepth ? values.channel_stride : 1;
+    const Index depth_stride = Gemm::kNeedsDenseDepth ? 1 : values.word_stride;
     const float* weights = weights_of(work);
     const Index depth = length(work.indices) / Gemm::kPack;
     const TileFactors& factors = *work.factors;
@@ -98,7 +107,8 @@ struct Products {
     for (Index c = begin; c < end; c += kRows, outputs += kRows * kPanelRows) {
       prefetcher.step();
       Sum sums[kRows][kVectors];
-      Gemm::multiply(values + c * row_stride, row_stride, depth_stride, weights, depth, offsets, sums);
+      Gemm::multiply(values.at(work.indices.begin / Gemm::kPack, c), row_stride, depth_stride, weights, depth, offsets,
+                     sums);
       HOSTATTN_UNROLL
       for (Index v = 0; v < kVectors; ++v) {
         const Vec rescale = load(factors.rescale + v * kLanes);

@@ -13,6 +13,13 @@ inline Repeat cache_lines_of(const RowFormat& format, Index channels) {
   return cache_lines_of({blocks, format.block_stride});
 }
 
+// Into the L1 cache, which on Zen 5 was 2% faster than into L2.
+HOSTATTN_INLINE void prefetch_lines([[maybe_unused]] const std::byte* first, [[maybe_unused]] Repeat lines) {
+#if defined(__GNUC__)
+  for (Index i = 0; i < lines.count; ++i) __builtin_prefetch(first + i * lines.stride);
+#endif
+}
+
 class RowPrefetcher {
  public:
   // Forgets the lines that are left.
@@ -37,7 +44,7 @@ class RowPrefetcher {
     for (Index left = per_step_; left > 0 && next_ != end_;) {
       Run& run = *next_;
       const Index count = least(left, run.lines.count);
-      for (Index i = 0; i < count; ++i) prefetch_to_l1(run.first + i * run.lines.stride);
+      prefetch_lines(run.first, {count, run.lines.stride});
       left -= count;
       run.lines.count -= count;
       if (run.lines.count == 0) {
@@ -55,13 +62,6 @@ class RowPrefetcher {
   };
 
   static constexpr Index kCapacity = kMaxPrefillTile + 2 * kPanelRows;
-
-  // On Zen 5 this was 2% faster than prefetching into the L2 cache.
-  HOSTATTN_INLINE static void prefetch_to_l1([[maybe_unused]] const std::byte* address) {
-#if defined(__GNUC__)
-    __builtin_prefetch(address);
-#endif
-  }
 
   // Runs beyond the capacity are left to the hardware.
   HOSTATTN_INLINE void add_run(const std::byte* first, Repeat lines) {

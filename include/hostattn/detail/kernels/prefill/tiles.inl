@@ -25,7 +25,7 @@ inline bool view_as_words(const Arithmetic& arithmetic, const RowFormat& format,
 // a finite value past the largest f16; and integer steps must stay far from the ends of f32.
 inline float value_limit(Compute compute, DType output) {
   if (compute == Compute::f32) return -kLowest;
-  return output == DType::f16 ? 0x1p15F : 0x1p60F;
+  return output == DType::f16 ? 0x1p15F : 0x1p30F;
 }
 
 class PrefillTiles {
@@ -60,16 +60,7 @@ class PrefillTiles {
     const KeyRange indices = indices_of(keys, start);
     load_keys(keys, start, indices);
     load_values(keys, start, indices);
-    if (!arithmetic_.needs_dense_depth) return;
-    const Index first = indices.begin / arithmetic_.pack;
-    transpose_matrix(tile_.values.from_row(first), length(indices) / arithmetic_.pack, value_channels_,
-                     {transposed_values() + first, arithmetic_.tile_keys / arithmetic_.pack});
-  }
-
-  // V transposed, [channel][word of keys].
-  [[nodiscard]] AOperand values() const {
-    if (arithmetic_.needs_dense_depth) return {transposed_values(), arithmetic_.tile_keys / arithmetic_.pack, 1};
-    return {tile_.values.data, 1, tile_.values.stride};
+    if (arithmetic_.needs_dense_depth) transpose_values(indices);
   }
 
   // One key's value as it is in the cache, in the staging memory.
@@ -103,6 +94,8 @@ class PrefillTiles {
     tile_.keys = {scratch_.keys, tile_stride(depth())};
     for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
       const Matrix rows = is_f32 ? tile_.keys.from_row(first) : Matrix{scratch_.staging, tile_stride(key_channels_)};
+      prefetch_group(keys_, keys, start + first + kPackRows, key_lines_);
+      prefetch_group(values_, keys, start + first, value_lines_);
       read_group(keys_, keys, start + first, geometry_.head_size, key_channels_, rows);
       arithmetic_.pack_keys(rows, key_channels_, tile_, first);
     }
@@ -112,20 +105,40 @@ class PrefillTiles {
     const bool is_f32 = arithmetic_.pack == 1;
     const bool fits =
         is_f32 && length(indices) == length(keys) && geometry_.value_size % most(kLanes, arithmetic_.height_step) == 0;
-    if (fits && use_in_place(values_, keys, start, value_channels_, tile_.values) &&
-        all_within(tile_.values.from_row(indices.begin), length(keys), value_channels_, tile_.value_limit)) {
+    if (Matrix rows{}; fits && use_in_place(values_, keys, start, value_channels_, rows) &&
+                       all_within(rows.from_row(indices.begin), length(keys), value_channels_, tile_.value_limit)) {
+      tile_.values = {rows.data, rows.stride, kNzBlock, 1};
       return;
     }
-    tile_.values = {scratch_.values, tile_stride(geometry_.value_size)};
+    const Matrix plain{scratch_.values, tile_stride(geometry_.value_size)};
+    tile_.values = {plain.data, plain.stride, kNzBlock, 1};
+    // If no micro-kernel straddles a block of channels, PV can read each block's words in the order of their addresses.
+    if (!is_f32 && !arithmetic_.needs_dense_depth && kNzBlock % kBlockHeight == 0) {
+      tile_.values = {plain.data, kNzBlock, (arithmetic_.tile_keys / arithmetic_.pack + 1) * kNzBlock, 1};
+    }
     for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
-      const Matrix rows = is_f32 ? tile_.values.from_row(first) : Matrix{scratch_.staging, tile_.values.stride};
+      const Matrix rows = is_f32 ? plain.from_row(first) : Matrix{scratch_.staging, plain.stride};
       read_group(values_, keys, start + first, geometry_.value_size, value_channels_, rows);
       arithmetic_.pack_values(rows, value_channels_, tile_, first);
     }
   }
 
-  // Packed values fill at most half of their array.
-  [[nodiscard]] float* transposed_values() const { return tile_.values[prefill_tile(1) / 2]; }
+  // To [channel][word of keys], in the second half of their array, which packed values leave free.
+  void transpose_values(KeyRange indices) {
+    const Matrix packed{tile_.values.data, tile_.values.word_stride};
+    const Matrix transposed{packed[prefill_tile(1) / 2], arithmetic_.tile_keys / arithmetic_.pack};
+    const Index first = indices.begin / arithmetic_.pack;
+    transpose_matrix(packed.from_row(first), length(indices) / arithmetic_.pack, value_channels_,
+                     {transposed.data + first, transposed.stride});
+    tile_.values = {transposed.data, 1, kNzBlock * transposed.stride, transposed.stride};
+  }
+
+  // Packing K takes long enough to hide the misses of V, and of its own next rows. A task's first tile has many.
+  static void prefetch_group(const CacheRows& cache, KeyRange keys, Index first, Repeat lines) {
+    cache.for_each_run(intersect(keys, {first, first + kPackRows}), [&](const std::byte* row, Repeat run) {
+      for (Index i = 0; i < run.count; ++i) prefetch_lines(row + i * run.stride, lines);
+    });
+  }
 
   // The kPackRows keys from `first`, with zeros for those outside `keys`.
   static void read_group(const CacheRows& cache, KeyRange keys, Index first, Index channels, Index padded,

@@ -1,6 +1,6 @@
-"""Fits the polynomials of kernels/common/vector_math.inl, and prints each with its largest relative error.
+"""Fits the polynomials of kernels/common/vector_math.inl, and prints each with its largest error.
 
-Each approximates the slope s(r) = (2^r - 1) / r, so that 1 + r s(r) is exactly 1 at r = 0. It needs only numpy.
+Those for exp approximate the slope s(r) = (2^r - 1) / r, so that 1 + r s(r) is exactly 1 at r = 0. It needs only numpy.
 """
 
 import numpy as np
@@ -21,17 +21,29 @@ def minimax(r: Floats, target: Floats, weight: Floats, terms: int) -> Floats:
     return fitted.astype(np.float32).astype(np.float64)
 
 
+def show(name: str, fitted: Floats, r: Floats, target: Floats, weight: Floats) -> None:
+    error = np.abs(weight * (np.polyval(fitted, r) - target)).max()
+    print(f"{name}: {{{', '.join(f'{c:.9g}F' for c in fitted)}}}, to {error:.1e}")
+
+
 def report(name: str, low: float, terms: int, fits_slope: bool) -> None:
     """Fits on [low, low + 1], for the least relative error of the slope itself or of 2^r."""
     r = low + (np.arange(2000, dtype=np.float64) + 0.5) / 2000
     slope = np.expm1(r * np.log(2)) / r
     weight = 1 / slope if fits_slope else r / np.exp2(r)
-    fitted = minimax(r, slope, weight, terms)
-    error = np.abs(weight * (np.polyval(fitted, r) - slope)).max()
-    print(f"{name}: {{{', '.join(f'{c:.9g}F' for c in fitted)}}}, to {error:.1e}")
+    show(name, minimax(r, slope, weight, terms), r, slope, weight)
+
+
+def report_log2(terms: int) -> None:
+    """Fits p for the least absolute error of log2(1 + f) = f + f (1 - f) p(f), which is exact at powers of two."""
+    f = (np.arange(2000, dtype=np.float64) + 0.5) / 2000
+    weight = f * (1 - f)
+    target = (np.log2(1 + f) - f) / weight
+    show("log2", minimax(f, target, weight, terms), f, target, weight)
 
 
 if __name__ == "__main__":
     for degree in range(2, 6):
         report(f"2^r of degree {degree}", 0, degree, fits_slope=False)
     report("the slope, for tanh", -0.5, 6, fits_slope=True)
+    report_log2(4)
