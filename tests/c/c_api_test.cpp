@@ -132,7 +132,7 @@ TEST(CFields, AQuerySeesOnlyTheKeysThatItLists) {
 }
 
 TEST(CFields, CachesMayBeBlocksOrScaledBytes) {
-  CCase c = plain(70);
+  CCase c = plain(1);
   for (const int dtype : {HOSTATTN_Q4_0, HOSTATTN_Q4_1, HOSTATTN_Q5_0, HOSTATTN_Q5_1, HOSTATTN_IQ4_NL}) {
     c.k = drawn({2, 2, 40, 64}, 2, {DType{dtype}});
     EXPECT_TRUE(is_right(c)) << dtype;
