@@ -142,6 +142,23 @@ TEST_P(Precisions, ScalesNearTheEndsOfF32) {
   }
 }
 
+// llama.cpp rotates Q and K by the Hadamard matrix. This K had an outlier channel before that, and Q none of it.
+TEST_P(Precisions, RotationDoesNotUndoAnEnginesOwn) {
+  Scenario scenario = random_data({{kQueries, 30}});
+  scenario.q_values = [values = scenario.q_values](const At& at) {
+    return (at.channel % 2 == 0 ? 1.0F : -1.0F) * values({at.batch, at.head, at.token, at.channel / 2});
+  };
+  scenario.k_values = [values = scenario.k_values](const At& at) { return values(at) + 3; };
+  Trial trial(scenario);
+  bits_of(trial);
+  scenario.precision = Precision::f32;
+  Trial exact(scenario);
+  check(exact);
+  RelativeError error;
+  for_each_place({1, 1, kQueries, 64}, [&](const At& at) { error.add(trial.out(at), exact.out(at)); });
+  EXPECT_LT(error.value(), 3e-2);  // about 1.9e-2 at int8, and 4.7e-2 if the outlier comes back
+}
+
 TEST_P(Precisions, ZeroRowsOfQKAndV) {
   const auto zero_every = [](int period, const Values& values) -> Values {
     return [=](const At& at) { return at.token % period == 0 ? 0 : values(at); };

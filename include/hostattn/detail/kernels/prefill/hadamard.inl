@@ -27,13 +27,27 @@ constexpr float inverse_root(Index count) {
   return count <= 2 ? (count == 1 ? 1 : 0.70710678F) : inverse_root(count / 4) / 2;
 }
 
+// What the channels of a block are multiplied by first: they keep the row's norm, and have arbitrary fixed signs. The
+// plain Hadamard matrix is its own inverse, and would undo the one that llama.cpp applies to quantised caches.
+template <Index kCount>
+struct ChannelFactors {
+  float of[kCount]{};
+
+  constexpr ChannelFactors() {
+    constexpr std::uint64_t kSigns[] = {0x243f6a8885a308d3, 0x13198a2e03707344};  // digits of pi
+    for (Index c = 0; c < kCount; ++c)
+      of[c] = (kSigns[c / 64] >> c % 64 & 1U) != 0 ? -inverse_root(kCount) : inverse_root(kCount);
+  }
+};
+
 // Rotates `vectors` vectors in place, in blocks whose sizes are powers of two, largest first.
 template <Index kVectors = kMaxRotatedVectors>
 HOSTATTN_INLINE void rotate_row(float* row, Index vectors) {
+  static constexpr ChannelFactors<kVectors * kLanes> kFactors;
   for (; vectors >= kVectors; vectors -= kVectors, row += kVectors * kLanes) {
     Vec x[kVectors];
     HOSTATTN_UNROLL
-    for (Index i = 0; i < kVectors; ++i) x[i] = load(row + i * kLanes) * splat(inverse_root(kVectors * kLanes));
+    for (Index i = 0; i < kVectors; ++i) x[i] = load(row + i * kLanes) * load(kFactors.of + i * kLanes);
     HOSTATTN_UNROLL
     for (Index distance = 1; distance < kVectors; distance *= 2) {
       HOSTATTN_UNROLL

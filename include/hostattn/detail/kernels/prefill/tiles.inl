@@ -94,8 +94,6 @@ class PrefillTiles {
     tile_.keys = {scratch_.keys, tile_stride(depth())};
     for (Index first = round_down(indices.begin, kPackRows); first < indices.end; first += kPackRows) {
       const Matrix rows = is_f32 ? tile_.keys.from_row(first) : Matrix{scratch_.staging, tile_stride(key_channels_)};
-      prefetch_group(keys_, keys, start + first + kPackRows, key_lines_);
-      prefetch_group(values_, keys, start + first, value_lines_);
       read_group(keys_, keys, start + first, geometry_.head_size, key_channels_, rows);
       arithmetic_.pack_keys(rows, key_channels_, tile_, first);
     }
@@ -131,13 +129,6 @@ class PrefillTiles {
     transpose_matrix(packed.from_row(first), length(indices) / arithmetic_.pack, value_channels_,
                      {transposed.data + first, transposed.stride});
     tile_.values = {transposed.data, 1, kNzBlock * transposed.stride, transposed.stride};
-  }
-
-  // Packing K takes long enough to hide the misses of V, and of its own next rows. A task's first tile has many.
-  static void prefetch_group(const CacheRows& cache, KeyRange keys, Index first, Repeat lines) {
-    cache.for_each_run(intersect(keys, {first, first + kPackRows}), [&](const std::byte* row, Repeat run) {
-      for (Index i = 0; i < run.count; ++i) prefetch_lines(row + i * run.stride, lines);
-    });
   }
 
   // The kPackRows keys from `first`, with zeros for those outside `keys`.
