@@ -29,6 +29,11 @@ target_compile_options(kernels PUBLIC -fsanitize=address,undefined,fuzzer-no-lin
 target_link_options(kernels PUBLIC -fsanitize=address,undefined,fuzzer)
 
 add_executable(fuzz_operator fuzz_operator.cpp ../operator/operator_case.cpp ../operator/through_cpp.cpp)
-add_executable(fuzz_c_api fuzz_c_api.cpp ${root}/include/hostattn/compiled/c_api.cpp)
 target_link_libraries(fuzz_operator PRIVATE kernels oracles)
-target_link_libraries(fuzz_c_api PRIVATE kernels oracles)
+
+add_library(c_api STATIC ${root}/include/hostattn/compiled/c_api.cpp)
+target_link_libraries(c_api PUBLIC kernels)
+foreach(name c_api caches)
+  add_executable(fuzz_${name} fuzz_${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE oracles c_api)
+endforeach()

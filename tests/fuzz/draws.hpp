@@ -1,4 +1,4 @@
-// What both fuzzers share: reading choices from libFuzzer's bytes, and keeping score.
+// What all the fuzzers share: reading choices from libFuzzer's bytes, and keeping score.
 //
 // Random bytes almost never describe a valid call. So each fuzzer builds a valid one and then does it some damage, or
 // none. They look for wrong addresses and missing checks, which move a result by about 1; the tests measure precision.

@@ -1,38 +1,21 @@
-// Any call of the C interface's attention or append is refused with nothing written, or gives the right result.
+// Any call of the C interface's attention is refused with nothing written, or gives the right result.
 #include <c/c_case.hpp>
-#include <fuzz/draws.hpp>
+#include <fuzz/tensors.hpp>
 
 #include <algorithm>
 #include <cmath>
 #include <iterator>
 #include <numeric>
+#include <optional>
 #include <tuple>
 #include <utility>
 
 namespace hostattn::test {
 namespace {
 
-using Index = std::int64_t;
-using Lengths = std::vector<std::int32_t>;
-
-Storage draw_storage(Draws& draw, Index channels, bool is_cache) {
-  if (is_cache && channels % 32 == 0 && draw.one_in(3)) return {DType::q8_0, draw.pick({Layout::bnsd, Layout::bsnd})};
-  const Layout blocked = channels % 16 == 0 ? Layout::nz : Layout::bnsd;
-  return {DType{draw.between(0, 2)},
-          draw.pick({Layout::bnsd, Layout::bsnd, blocked, Layout::padded, Layout::scattered})};
-}
-
 Tensor draw_tensor(Draws& draw, const Extents& shape, std::uint64_t seed, bool is_cache = false) {
   return drawn(shape, seed, draw_storage(draw, shape[kChannelAxis], is_cache));
 }
-
-Index draw_channels(Draws& draw, bool few) {
-  if (few) return draw.between(1, 4);
-  return draw.one_in(2) ? 16 * draw.between(1, 4) : draw.between(1, 40);
-}
-
-Index longest(const Lengths& lengths) { return *std::max_element(lengths.begin(), lengths.end()); }
-Index sum(const Lengths& lengths) { return std::accumulate(lengths.begin(), lengths.end(), Index{0}); }
 
 void draw_scores(Draws& draw, CCase& c, Index heads) {
   hostattn_args& options = c.options;
@@ -98,8 +81,8 @@ CCase draw_case(Draws& draw) {
   c.options.packed_kv = packed && c.page_table.empty() && draw.one_in(2);
   if (c.options.packed_kv != 0) std::tie(cache_batch, capacity) = std::pair(1, sum(c.kv_lens));
 
-  const Index head_size = draw_channels(draw, long_cache);
-  const Index value_size = draw_channels(draw, long_cache);
+  const Index head_size = long_cache ? draw.between(1, 4) : draw_channels(draw);
+  const Index value_size = long_cache ? draw.between(1, 4) : draw_channels(draw);
   const Index queries = packed ? sum(c.q_lens) : longest(c.q_lens) + draw.between(0, 1);
   c.q = draw_tensor(draw, {packed ? 1 : batch, heads, queries, head_size}, 1);
   c.k = draw_tensor(draw, {cache_batch, kv_heads, capacity, head_size}, 2, true);
@@ -143,25 +126,25 @@ void damage_case(Draws& draw, CCase& c) {
   }
 }
 
-// Damage to a description alone. It is refused, unless it is to something that nothing depends on.
-void damage_tensor(Draws& draw, hostattn_tensor& tensor) {
-  const std::int32_t axis = draw.between(0, 3);
-  switch (draw.between(0, 4)) {
-    case 0: tensor.shape[axis] = draw.absurd(); break;
-    case 1: tensor.stride[axis] = draw.pick<Index>({INT64_MIN, INT64_MAX, Index{1} << 49, -(Index{1} << 62)}); break;
-    case 2: tensor.dtype = draw.pick({-1, 14, INT32_MAX}); break;
-    case 3: tensor.format = draw.pick({-1, 2}); break;
-    default: tensor.data = nullptr;
-  }
-}
-
 void damage_args(Draws& draw, hostattn_args& args) {
   switch (draw.between(0, 5)) {
     case 0: *draw.pick({&args.max_pages, &args.packed_batch}) = draw.absurd(); break;
     case 1: args.struct_size = draw.pick<std::size_t>({0, 7, sizeof args - 1, SIZE_MAX}); break;
     case 2: args.threads = draw.pick({-1, INT32_MAX}); break;
-    default: damage_tensor(draw, *draw.pick({&args.q, &args.k, &args.v, &args.out, &args.mask}));
+    default:
+      damage_tensor(draw, *draw.pick({&args.q, &args.k, &args.v, &args.out, &args.mask, &args.k_scale, &args.v_scale}));
   }
+}
+
+// May give a one-byte cache scales. The call then takes the returned elements and scales, while `cache`, which the
+// reference reads, becomes the values that they stand for.
+std::optional<std::pair<Tensor, Tensor>> draw_scaled(Draws& draw, Tensor& cache) {
+  if (size_of(cache.view().dtype) != 1 || draw.one_in(4)) return {};
+  const Tensor elements = std::exchange(cache, Tensor(cache.view().shape));
+  const Tensor scales = draw_scales(draw, elements.view().shape);
+  elements.fill([values = normal(7)](const At& at) { return 20 * values(at); });
+  cache.fill([&](const At& at) { return elements.get(at) * broadcast_get(scales, at); });
+  return std::pair(elements, scales);
 }
 
 void fuzz_attention(Draws& draw, std::int32_t blows) {
@@ -171,9 +154,14 @@ void fuzz_attention(Draws& draw, std::int32_t blows) {
   c.options.threads = route <= Route::job ? workers : 1;
   const std::int32_t blows_to_case = draw.between(0, blows);
   for (std::int32_t blow = 0; blow < blows_to_case; ++blow) damage_case(draw, c);
+  const auto keys = draw_scaled(draw, c.k);
+  const auto values = draw_scaled(draw, c.v);
   hostattn_args args = c.args();
+  if (keys) std::tie(args.k, args.k_scale) = std::pair(c_tensor(keys->first), c_tensor(keys->second));
+  if (values) std::tie(args.v, args.v_scale) = std::pair(c_tensor(values->first), c_tensor(values->second));
   for (std::int32_t blow = blows_to_case; blow < blows; ++blow) damage_args(draw, args);
   if (args.mask.data == nullptr) c.mask.reset();
+  if ((keys && args.k_scale.data == nullptr) || (values && args.v_scale.data == nullptr)) return;  // another call
 
   const bool supported = hostattn_supports(&args) == HOSTATTN_OK;
   const bool accepted = run_by(route, args, workers) == HOSTATTN_OK;
@@ -191,60 +179,12 @@ void fuzz_attention(Draws& draw, std::int32_t blows) {
   require(deviation.largest_of_lse <= (args.q.dtype != HOSTATTN_BF16 ? 1e-4 : 1.0 / 128), "the LSE is wrong", "");
 }
 
-// Appends q to k. The tokens are small whole numbers, which every floating-point type holds exactly.
-void fuzz_append(Draws& draw, std::int32_t blows) {
-  CCase c;
-  const Index batch = draw.between(1, 3);
-  for (Index b = 0; b < batch; ++b) {
-    c.q_lens.push_back(draw.between(0, 20));
-    c.kv_lens.push_back(c.q_lens.back() + draw.between(0, 20));
-  }
-  const bool packed = draw.one_in(2);
-  const auto [cache_batch, capacity] = draw_cache_extents(draw, c);
-  const Index channels = draw_channels(draw, false);
-  c.q = Tensor({packed ? 1 : batch, 2, packed ? sum(c.q_lens) : longest(c.q_lens), channels},
-               draw_storage(draw, channels, false));
-  c.q.fill([values = normal(1)](const At& at) { return std::round(16 * values(at)); });
-  c.k = Tensor({cache_batch, 2, capacity, channels}, draw_storage(draw, channels, false));
-  c.v = c.out = Tensor({1, 1, 1, 1});
-  const std::int32_t blows_to_case = draw.between(0, blows);
-  for (std::int32_t blow = 0; blow < blows_to_case; ++blow) damage_case(draw, c);
-  c.k.buffer().poison();
-
-  const hostattn_args all = c.args();
-  hostattn_append_args args{
-      sizeof args, all.q, all.k, {}, {}, all.q_lens, all.kv_lens, all.page_table, all.max_pages, packed ? batch : 0};
-  for (std::int32_t blow = blows_to_case; blow < blows; ++blow)
-    damage_tensor(draw, *draw.pick({&args.k, &args.k_cache}));
-  const bool accepted = hostattn_append_kv(&args) == HOSTATTN_OK;
-  tally(accepted);
-  require(accepted || blows != 0, "a valid append was refused", hostattn_last_error());
-
-  const Extents& source = c.q.view().shape;
-  const Index page_size = c.k.view().shape[kTokenAxis];
-  for (Index b = 0, start = 0; accepted && b < batch && !(packed && source[kTokenAxis] == 0); ++b) {
-    const Index count = args.new_lens != nullptr ? args.new_lens[b] : source[kTokenAxis];
-    const Index first = args.kv_lens != nullptr ? args.kv_lens[b] - count : 0;
-    for_each_place({1, 2, count, channels}, [&](const At& at) {
-      At to{b, at.head, first + at.token, at.channel};
-      if (args.page_table != nullptr)
-        to = {args.page_table[b * args.max_pages + to.token / page_size], at.head, to.token % page_size, at.channel};
-      require(c.k.get(to) == c.q.get({packed ? 0 : b, at.head, start + at.token, at.channel}), "a token is wrong", "");
-      if (at.channel + 1 == channels) c.k.set_row(to.batch, to.head, to.token, [](Index) { return NAN; });
-    });
-    start += packed ? count : 0;
-  }
-  for_each_place(c.k.view().shape, [&](const At& at) {
-    require(std::isnan(c.k.get(at)), "an append wrote where it should not", hostattn_last_error());
-  });
-}
-
 }  // namespace
 }  // namespace hostattn::test
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
   hostattn::test::Draws draw(bytes, size);
   const std::int32_t blows = draw.pick({0, 1, 1, 2, 3});
-  (draw.one_in(5) ? hostattn::test::fuzz_append : hostattn::test::fuzz_attention)(draw, blows);
+  hostattn::test::fuzz_attention(draw, blows);
   return 0;
 }

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: tests/fuzz/run.sh [seconds]
-# Fuzzes the operator and the C interface, both at once, under ASan and UBSan. With no argument it makes a short seeded
-# pass from nothing. With one it runs that long from a random seed, and keeps its corpus in build/fuzz for the next time.
+# Fuzzes the operator, C's attention, and C's append, convert and merge, all at once, under ASan and UBSan. With no
+# argument it makes a short seeded pass from nothing. With one it runs that long from a random seed, and keeps its corpus
+# in build/fuzz for the next time.
 # HOSTATTN_ISA picks the back end. To replay a fault, give the input that it saved to build/fuzz/fuzz_NAME.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -13,8 +14,9 @@ cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER="${FUZZ_CXX:-cla
 cmake --build build/fuzz
 cd build/fuzz
 
+names=(operator c_api caches)
 declare -A pids
-for name in operator c_api; do
+for name in "${names[@]}"; do
   options=(-seed=1 -runs=3000)
   if (($#)); then
     mkdir -p "corpus_$name"
@@ -25,7 +27,7 @@ for name in operator c_api; do
 done
 
 failed=0
-for name in operator c_api; do
+for name in "${names[@]}"; do
   if wait "${pids[$name]}"; then
     echo "fuzz_$name: $(grep -E '^(Done|calls:)' "$name.log" | paste -sd ' ')"
   else

@@ -18,9 +18,9 @@ enum class Layout {
   bsnd,
   packed,
   nz,
-  padded,     ///< BNSD with an odd gap after each token, so that rows have only their element's alignment.
-  scattered,  ///< Tokens run backwards, and a gap follows each element.
-  transposed, ///< [batch, head, channel, token], as vLLM keeps its keys.
+  padded,      ///< BNSD with an odd gap after each token, so that rows have only their element's alignment.
+  scattered,   ///< Tokens run backwards, and a gap follows each element.
+  transposed,  ///< [batch, head, channel, token], as vLLM keeps its keys.
 };
 
 struct Storage {
@@ -62,9 +62,10 @@ class Tensor {
 
   void fill(const Values& values) const;
 
- private:
+  /// The element, or the block, that holds a channel.
   [[nodiscard]] unsigned char* address(const At& at) const;
 
+ private:
   Buffer buffer_;
   OutputView view_{};
   std::int64_t element_channels_ = 1;
