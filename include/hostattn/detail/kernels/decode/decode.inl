@@ -67,10 +67,21 @@ class Decode {
 
   // Lists the bytes of these keys, to be asked for during this much work. What is left of the last list goes first.
   HOSTATTN_INLINE void plan_prefetch(KeyRange keys, Index work) {
+    const Index key_bytes = keys_.token_stride() * (keys.begin - listed_.begin);
+    const Index value_bytes = values_.token_stride() * (keys.begin - listed_.begin);
+    const bool has_same_shape =
+        key_bytes != 0 && value_bytes != 0 && !is_empty(keys) && length(keys) == length(listed_);
+    listed_ = keys;
+    if (has_same_shape) return ahead_.shift(key_entries_, key_bytes, value_bytes);
+    list_anew(keys, work);
+  }
+
+  HOSTATTN_NOINLINE void list_anew(KeyRange keys, Index work) {
     ahead_.finish();
     if (mask_.has_gaps) keys = next_keys(keys, kMaxExtent);
     if (is_empty(keys)) return;
     keys_.list_bytes(keys, head_count_, ahead_);
+    key_entries_ = ahead_.count();
     values_.list_bytes(keys, head_count_, ahead_);
     ahead_.spread_over(work);
   }
@@ -88,9 +99,14 @@ class Decode {
     const Index rows = task_.item->rows;
     const Index span = prefetch_span();
     const Index distance = prefetch_distance(span);
-    const Index work = span / kDecodeTile * (end_head - first_head) * (keys_.work(rows) + values_.work(rows));
+    const Index work = span / kDecodeTile * (end_head - first_head) *
+                       (keys_.work(rows) + rows * DecodeHead::kSoftmaxWork + values_.work(rows));
     const bool prefetches = prefetches_ && hidden == HiddenValues::multiplied;
     KeyRange unlisted{keys.begin, prefetch_end(keys)};
+    if (!mask_.has_gaps) {
+      keys_.survey(unlisted);
+      values_.survey(unlisted);
+    }
 
     for (KeyRange tile = next_keys(keys, kDecodeTile); !is_empty(tile);) {
       const Index start = round_down(tile.begin, kDecodeTile);
@@ -114,6 +130,8 @@ class Decode {
   TileReader keys_;
   TileReader values_;
   Prefetcher ahead_;
+  KeyRange listed_{};      // the keys in its list
+  Index key_entries_ = 0;  // and how many of the entries are K's
   bool prefetches_;
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];

@@ -15,9 +15,17 @@ class Prefetcher {
 
   // Asks at once for whatever the steps have not reached, and empties the list.
   HOSTATTN_INLINE void finish() {
-    for (; next_ < list_ + half_; ++next_) fetch(next_, half_);
-    next_ = list_;
-    count_ = half_ = credit_ = rate_ = 0;
+    rewind();
+    count_ = half_ = rate_ = 0;
+  }
+
+  [[nodiscard]] Index count() const { return count_; }
+
+  // Lists the same runs again, further on: those of the first `split` entries by one distance, and the rest by another.
+  HOSTATTN_INLINE void shift(Index split, Index first_bytes, Index second_bytes) {
+    rewind();
+    shift_entries(list_, split, first_bytes);
+    shift_entries(list_ + split, 2 * half_ - split, second_bytes);
   }
 
   HOSTATTN_INLINE void add(const std::byte* first, Index bytes) {
@@ -101,6 +109,20 @@ class Prefetcher {
 
  private:
   static constexpr Index kTogether = 8;
+
+  HOSTATTN_INLINE void rewind() {
+    for (; next_ < list_ + half_; ++next_) fetch(next_, half_);
+    next_ = list_;
+    credit_ = 0;
+  }
+
+  HOSTATTN_INLINE static void shift_entries(std::uintptr_t* entries, Index count, Index bytes) {
+    for (; count >= kTogether; count -= kTogether, entries += kTogether) {
+      HOSTATTN_NO_UNROLL  // so that it is vectorised
+      for (Index i = 0; i < kTogether; ++i) entries[i] += as_size(bytes);
+    }
+    for (Index i = 0; i < count; ++i) entries[i] += as_size(bytes);
+  }
 
   HOSTATTN_INLINE static void join(Index& bytes, Repeat& axis) {
     if (axis.stride != bytes) return;

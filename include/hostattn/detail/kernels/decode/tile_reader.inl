@@ -60,23 +60,29 @@ class TileReader {
     cache_.for_each_run(keys, Lister{*this, heads, ahead});
   }
 
+  // Finds out whether all these keys are evenly spaced, as in a cache without pages. The tiles then need no look-up.
+  void survey(KeyRange keys) {
+    token_stride_ = 0;
+    keys_ = {};
+    for (const KeyRange part : {intersect(keys, {keys.begin, keys.begin + kDecodeTile}), keys}) {
+      Index stride = 0;
+      cache_.for_each_run(part,
+                          [&](const std::byte*, Repeat run) { stride = run.count == length(part) ? run.stride : 0; });
+      if (stride == 0) return;
+      if (part.end == keys.end) token_stride_ = stride;
+    }
+  }
+
+  // From one of the surveyed keys to the next, or 0 if they are not evenly spaced.
+  [[nodiscard]] Index token_stride() const { return token_stride_; }
+
   // `keys` is not empty, and lies in the tile that begins at key `start`.
-  HOSTATTN_NOINLINE void move_to(Index start, KeyRange keys) {
+  HOSTATTN_INLINE void move_to(Index start, KeyRange keys) {
+    const bool keeps_pointers = token_stride_ != 0 && length(keys) == kDecodeTile && length(keys_) == kDecodeTile;
+    offset_ = keeps_pointers ? offset_ + (start - start_) * token_stride_ : 0;
     start_ = start;
     keys_ = keys;
-    if (access_ == Access::by_columns || access_ == Access::widened) return;
-    const std::byte** next = rows_ + (keys.begin - start);
-    cache_.for_each_run(keys, [&](const std::byte* first, Repeat run) {
-      // If this tile and the last are each one run, the same pointers serve with an offset.
-      const bool keeps_pointers = is_one_run_ && run.count == kDecodeTile;
-      is_one_run_ = run.count == kDecodeTile;
-      offset_ = keeps_pointers ? first - rows_[0] : 0;
-      if (keeps_pointers) return;
-      HOSTATTN_UNROLL_TWICE
-      for (Index i = 0; i < run.count; ++i) next[i] = first + i * run.stride;
-      next += run.count;
-    });
-    repeat_edges();
+    if (!keeps_pointers && access_ < Access::by_columns) locate();
   }
 
   // `head` counts from the first. K and V share the memory for copies, so a tile lasts until either is opened again.
@@ -147,9 +153,10 @@ class TileReader {
     }
   }
 
-  // Pads the tile's pointers with those of its first and last key.
-  HOSTATTN_INLINE void repeat_edges() {
+  // The pointers round the tile's keys repeat those of its first and last key.
+  HOSTATTN_NOINLINE void locate() {
     const Index first = keys_.begin - start_;
+    cache_.locate(keys_, rows_ + first);
     for (Index j = 0; j < first; ++j) rows_[j] = rows_[first];
     for (Index j = keys_.end - start_; j < kDecodeTile; ++j) rows_[j] = rows_[j - 1];
   }
@@ -164,11 +171,11 @@ class TileReader {
   Access access_ = Access::in_place;
   Repeat pieces_{1, 0};  // of a row, which lie apart in NZ or in a transposed cache
   Index piece_bytes_ = 0;
+  Index token_stride_ = 0;
 
   // The present tile.
   Index start_ = 0;
   KeyRange keys_{};
-  bool is_one_run_ = false;
   Index offset_ = 0;  // from `rows_`
   const std::byte* rows_[kDecodeTile];
   KeyRange copied_{};  // the indices that `copied_rows_` was made for
