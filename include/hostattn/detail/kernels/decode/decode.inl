@@ -12,7 +12,7 @@ class Decode {
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
         values_(task, task.problem->v, task.problem->geometry.value_size, scratch),
         ahead_(scratch.addresses),
-        prefetches_(task.sequence.kv_len > kShortCache),
+        prefetches_(!is_short(task)),
         head_count_(count_joint_heads()) {
     for (Index h = 0; h < head_count_; ++h) heads_[h] = DecodeHead(task, h, scratch, keys_, values_);
   }
@@ -36,6 +36,12 @@ class Decode {
   static constexpr Index kPrefetchDistance = 16384;  // bytes of K and V together
   static constexpr Index kShortestRun = 1024;        // bytes that memory serves at full speed
   static constexpr Index kMostSpanBytes = 131072;    // of K and V that are listed at once
+
+  // A narrow window in a long context counts as short too.
+  static bool is_short(const Task& task) {
+    const Query last = make_query(*task.problem, task.item->sequence, task.sequence, 0, task.sequence.q_len - 1);
+    return length(window_keys(task.problem->mask, last)) <= kShortCache;
+  }
 
   [[nodiscard]] Index tile_bytes() const { return kDecodeTile * (keys_.bytes_per_key() + values_.bytes_per_key()); }
 
