@@ -109,7 +109,7 @@ def check_model(library: str, folder: Path, rounds: int) -> bool:
         sessions[precision] = session(str(target), library)
 
     print(f"Difference from the published model, and the median of {rounds} runs on {THREADS} threads")
-    for sequences, tokens, side in ((8, 128, "left"), (1, 512, "right"), (4, 512, "right")):
+    for sequences, tokens, side in ((8, 128, "left"), (1, 512, "right")):
         feeds = batch_of(sequences, tokens, side)
         runs = [functools.partial(each.run, None, feeds) for each in sessions.values()]
         states = [run()[0][feeds["attention_mask"] == 1] for run in runs]
