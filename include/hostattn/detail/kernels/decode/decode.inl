@@ -60,10 +60,10 @@ class Decode {
     return tiles * kDecodeTile;
   }
 
-  // In keys. Only a list that is in the order of the keys can be less than a span ahead.
+  // In keys. It is at least a span, since QK's first group of rows reads all of a tile early in the tile's time.
   [[nodiscard]] Index prefetch_distance(Index span) const {
     const Index keys = round_up(kPrefetchDistance * kDecodeTile / tile_bytes(), 16);
-    return span == kDecodeTile && head_count_ == 1 ? clamp(keys, 16, 4 * kDecodeTile) : span;
+    return span == kDecodeTile && head_count_ == 1 ? clamp(keys, kDecodeTile, 4 * kDecodeTile) : span;
   }
 
   // The first keys of `within` that some row sees, up to a multiple of `step`.
