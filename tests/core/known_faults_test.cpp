@@ -225,5 +225,53 @@ TEST_P(KnownFaults, AlibiSlopesAreNotIgnored) {
   check_rows(scenario, {2});
 }
 
+TEST_P(LongKnownFaults, RoundedWeightsStillSumToOne) {
+  Scenario scenario = level_scores(64, 1024);
+  scenario.q.dtype = scenario.k.dtype = scenario.v.dtype = DType::bf16;
+  scenario.q_values = [](const At& at) { return at.channel == 0 ? 0.5F + static_cast<float>(at.token) / 63 : 0; };
+  scenario.k_values = [](const At& at) { return at.channel == 0 && at.token == 0 ? 1.0F : 0; };
+  scenario.v_values = constant(1);
+  Trial trial(scenario);
+  check(trial);
+  const double bound = std::max(5e-4, trial.tolerance(0).input_bound);
+  for (std::int64_t query = 0; query < 64; ++query) ASSERT_NEAR(trial.out({0, 0, query, 63}), 1, bound) << query;
+}
+
+TEST_P(KnownFaults, FreedCellThatTheMaskHidesDoesNotCount) {
+  const auto is_freed = [](std::int64_t key) { return key >= 100 && key <= 102; };
+  for (const std::int32_t queries : {1, 40}) {
+    Scenario scenario = random_data({{queries, 256}});
+    scenario.q.dtype = scenario.k.dtype = scenario.v.dtype = DType::f16;
+    scenario.additive = {[&](const At& at) { return is_freed(at.channel) ? -kInfinity : 0; }, {DType::f16}};
+    Trial trial(scenario);
+    for (Store* store : {&trial.keys(), &trial.values()}) {
+      store->fill([&, values = normal(store == &trial.keys() ? 2 : 3)](const At& at) {
+        return is_freed(at.token) ? kInfinity : values(at);
+      });
+    }
+    check(trial);
+  }
+}
+
+TEST_P(KnownFaults, ChunksCountFromTheLeftPadding) {
+  Scenario scenario = level_scores(40, 40);
+  scenario.v_values = token_number;
+  scenario.kv_starts = {5};
+  scenario.rules.causal = true;
+  scenario.rules.chunk = 16;
+  check_rows(scenario, {0, 0, 0, 0, 0, 5, 5.5, 6, 6.5, 7, 7.5, 8, 8.5, 9, 9.5, 10, 10.5, 11, 11.5, 12, 12.5, 21, 21.5});
+}
+
+// bench/ratios.cpp has its cost, and that of a window in a long context.
+TEST_P(KnownFaults, FirstKeysPlusAWindow) {
+  Scenario scenario = level_scores(1, 100);
+  scenario.v_values = token_number;
+  scenario.rules.window_first = 2;
+  scenario.rules.window_left = 1;
+  check_rows(scenario, {49.5});
+  scenario.kv_starts = {10};
+  check_rows(scenario, {54.5});
+}
+
 }  // namespace
 }  // namespace hostattn::test

@@ -2,6 +2,7 @@
 // --gtest_random_seed=N draws another series.
 #include <core/harness/back_end.hpp>
 #include <core/harness/executors.hpp>
+#include <support/codecs.hpp>
 
 #include <algorithm>
 #include <initializer_list>
@@ -21,6 +22,11 @@ class Dice {
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[between(0, static_cast<int>(choices.size()) - 1)];
+  }
+
+  template <class T, std::size_t kCount>
+  T pick(const std::array<T, kCount>& choices) {
+    return choices[engine_() % kCount];
   }
 
  private:
@@ -49,8 +55,15 @@ StoreKind draw_cache(Dice& dice, std::int64_t channels, bool may_quantise) {
   kind.holder = dice.pick({Holder::tensor, Holder::list, Holder::paged});
   kind.page_size = dice.pick({1, 5, 16, 16, 32, 100, 256});
   if (kind.holder == Holder::tensor && dice.one_in(4)) kind.layout = Layout::packed;
-  if (may_quantise && channels % q8_0::kChannels == 0 && kind.layout != Layout::nz && dice.one_in(3)) {
-    kind.dtype = DType::q8_0;
+  if (kind.layout != Layout::packed && dice.one_in(8)) kind.layout = Layout::transposed;
+  if (!may_quantise) return kind;
+  const bool fits_blocks = channels % q8_0::kChannels == 0 && kind.layout != Layout::nz;
+  if (fits_blocks && dice.one_in(2)) {
+    kind.dtype = dice.pick(kBlockTypes);
+  } else if (dice.one_in(4)) {
+    kind.dtype = dice.pick(kByteTypes);
+    kind.scales = dice.pick({Scales::none, Scales::tensor, Scales::head, Scales::token, Scales::token, Scales::channel,
+                             Scales::page, Scales::page_channel});
   }
   return kind;
 }
@@ -110,6 +123,22 @@ MaskTensor draw_mask(Dice& dice, const Scenario& scenario, DType dtype) {
   return {values, {dtype, layout}, {dice.one_in(2), dice.one_in(2), dice.one_in(4)}, draw_form(dice, scenario)};
 }
 
+KeyLists draw_lists(Dice& dice, const Limits& limits, const Scenario& scenario) {
+  const int width = dice.between(0, dice.pick({8, limits.keys + 10}));
+  const int skip_every = dice.pick({2, 9, 100000});
+  const auto keys = [=, sequences = scenario.sequences](const At& at) {
+    const std::int32_t kv_len = sequences[static_cast<std::size_t>(at.batch)].kv_len;
+    std::vector<std::int32_t> list;
+    for (const std::int32_t key :
+         shuffled_keys(kv_len, width - at.token % 3 + 2, static_cast<std::uint64_t>(3 * at.token + at.head))) {
+      if (key % skip_every == 1) list.push_back(-key);
+      list.push_back(key);
+    }
+    return list;
+  };
+  return {keys, width, dice.one_in(2), dice.one_in(4)};
+}
+
 void draw_policies(Dice& dice, const Limits& limits, Scenario& scenario) {
   Rules& rules = scenario.rules;
   const auto per_head = [&](float low, float step) {
@@ -131,6 +160,8 @@ void draw_policies(Dice& dice, const Limits& limits, Scenario& scenario) {
   if (scenario.additive && dice.one_in(2)) scenario.mask_scales = per_head(0.01F, 0.02F);
   if (dice.one_in(4)) scenario.boolean = draw_mask(dice, scenario, DType::boolean);
   scenario.user_policy = dice.one_in(6);
+  if (dice.one_in(6)) scenario.key_lists = draw_lists(dice, limits, scenario);
+  scenario.page_holes = dice.one_in(2);
   scenario.user_ranges = dice.one_in(8);
   if (dice.one_in(5)) {
     for (const SequenceShape& sequence : scenario.sequences)

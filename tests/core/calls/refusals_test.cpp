@@ -83,9 +83,9 @@ TEST_F(Refusal, BadViewAsAnyArgument) {
       {[](OutputView& view) { view.packed = true; }, "packed"},
   };
   for (const auto& [spoil, word] : faults) {
-    const auto spoilt = [&, spoil = spoil](const InputView& view) {
+    const auto spoilt = [&, change = spoil](const InputView& view) {
       OutputView copy{const_cast<void*>(view.data), view.dtype, view.format, view.shape, view.byte_strides, false};
-      spoil(copy);
+      change(copy);
       return copy;
     };
     call.q = spoilt(call.q);

@@ -83,7 +83,7 @@ void Masks::make_indices(const KeyLists& lists) {
   std::copy(entries.begin(), entries.end(), reinterpret_cast<std::int32_t*>(index_memory_.data()));
   const std::int64_t row_bytes = 4 * step * lists.width;
   indices_ = {index_memory_.data(),
-              static_cast<DType>(13),
+              DType::int32,
               Format::ND,
               shape,
               {shape[1] * shape[2] * row_bytes, shape[2] * row_bytes, row_bytes, 4 * step},
@@ -137,6 +137,30 @@ double Masks::bias(const mask::Query& query, std::int64_t key) const {
   const std::vector<float>& scales = scenario_.mask_scales;
   const double scale = scales.empty() ? 1 : scales[static_cast<std::size_t>(query.head)];
   return scale * entry_of(additive_, scenario_.additive->form, query, key);
+}
+
+std::vector<bool> Masks::keys_seen(std::int64_t sequence) const {
+  const SequenceShape& shape = scenario_.sequences[static_cast<std::size_t>(sequence)];
+  const Rules rules = rules_of(sequence);
+  const auto is_seen = [&](std::int64_t key) {
+    for (std::int64_t query = shape.q_len - 1; query >= 0; --query) {
+      if (!in_reach(rules, query_of(sequence, 0, query).position, key)) continue;
+      for (std::int64_t head = 0; head < scenario_.heads; ++head) {
+        if (bias(query_of(sequence, head, query), key) != -kInfinity) return true;
+      }
+    }
+    return false;
+  };
+  std::vector<bool> seen;
+  for (std::int64_t key = 0; key < shape.kv_len; ++key) seen.push_back(is_seen(key));
+  return seen;
+}
+
+bool Masks::sees(const At& at) const {
+  const Rules rules = rules_of(at.batch);
+  const mask::Query query = query_of(at.batch, at.head, at.token);
+  return in_reach(rules, query.position, at.channel) && bias(query, at.channel) != -kInfinity &&
+         (!rules.hook || rules.hook(0, at.head, at.token, at.channel) != -kInfinity);
 }
 
 Rules Masks::rules_of(std::int64_t sequence) const {

@@ -32,6 +32,12 @@ class Masks {
   /// The scenario's rules for one sequence, with its start, its bias and its hook.
   [[nodiscard]] Rules rules_of(std::int64_t sequence) const;
 
+  /// For each key of a sequence, whether the ranges, the mask tensors and the indices leave it to some row.
+  [[nodiscard]] std::vector<bool> keys_seen(std::int64_t sequence) const;
+
+  /// Whether no policy or hook hides the key. `at` is [sequence, head, query, key].
+  [[nodiscard]] bool sees(const At& at) const;
+
  private:
   [[nodiscard]] Tensor make_tensor(const MaskTensor& description) const;
   void make_indices(const KeyLists& lists);

@@ -1,9 +1,21 @@
 #include <core/harness/scenario.hpp>
 
 #include <algorithm>
+#include <numeric>
+#include <random>
 #include <sstream>
 
 namespace hostattn::test {
+
+std::vector<std::int32_t> shuffled_keys(std::int64_t kv_len, std::int64_t count, std::uint64_t seed) {
+  std::vector<std::int32_t> keys(static_cast<std::size_t>(kv_len));
+  std::iota(keys.begin(), keys.end(), 0);
+  const auto taken = static_cast<std::size_t>(std::min(count, kv_len));
+  std::mt19937_64 engine(seed);
+  for (std::size_t i = 0; i < taken; ++i) std::swap(keys[i], keys[i + engine() % (keys.size() - i)]);
+  keys.resize(taken);
+  return keys;
+}
 
 mask::KeyRange UserPolicy::keys(const mask::Query& query) {
   return {query.position - 70 - 9 * query.head, query.kv_len + 1 - query.index % 4};
@@ -45,6 +57,7 @@ std::string describe(const Scenario& scenario) {
   const Rules& rules = scenario.rules;
   add("padding", scenario.padding, 0);
   add("shared", scenario.shared_tokens, 0);
+  add("page holes", scenario.page_holes, false);
   add("alias", scenario.v_aliases_k, false);
   add("scale", rules.scale.value_or(0), 0);
   add("top left", rules.top_left, false);

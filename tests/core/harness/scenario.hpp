@@ -41,6 +41,9 @@ struct KeyLists {
   bool strided = false;
 };
 
+/// `count` of the keys below `kv_len`, in an order that depends on nothing but these arguments.
+std::vector<std::int32_t> shuffled_keys(std::int64_t kv_len, std::int64_t count, std::uint64_t seed);
+
 /// A user's policy that depends on every field of a query. Its hook would revive a hidden key if it were given one.
 struct UserPolicy {
   [[nodiscard]] static mask::KeyRange keys(const mask::Query& query);
@@ -60,6 +63,7 @@ struct Scenario {
   std::optional<std::int64_t> value_size;  ///< The head size if absent.
   std::int64_t padding = 0;
   std::int64_t shared_tokens = 0;  ///< Every sequence begins with this many of the first one's keys and values.
+  bool page_holes = false;         ///< The table's entry is -1 for each page whose keys no row sees.
   bool v_aliases_k = false;        ///< The values are the first channels of the keys.
 
   StoreKind q, k, v, out;

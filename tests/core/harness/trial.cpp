@@ -19,29 +19,17 @@ std::vector<std::int32_t> lengths_of(const Scenario& scenario, std::int32_t Sequ
   return lengths;
 }
 
-std::int64_t position_of(const Rules& rules, const SequenceShape& sequence, std::int64_t query) {
-  return rules.top_left ? query : query + sequence.kv_len - sequence.q_len;
-}
-
-// For each key, whether it is within the reach of any query.
-std::vector<bool> keys_in_reach(const Rules& rules, const SequenceShape& sequence) {
-  std::vector<bool> reached(static_cast<std::size_t>(sequence.kv_len));
-  for (std::int64_t key = 0; key < sequence.kv_len; ++key) {
-    std::int64_t query = 0;
-    while (query < sequence.q_len && !in_reach(rules, position_of(rules, sequence, query), key)) ++query;
-    reached[static_cast<std::size_t>(key)] = query < sequence.q_len;
-  }
-  return reached;
-}
-
 // The same cache, narrowed to its first channels.
 Cache first_channels(Store& store, std::vector<OutputView>& entries, std::int64_t channels) {
   detail::CacheLayout layout = detail_layout(store.cache());
   layout.view.shape[kChannelAxis] = channels;
+  std::int64_t& scaled_channels = layout.scales.view.shape[kChannelAxis];
+  scaled_channels = std::min(scaled_channels, channels);
   if (layout.kind != detail::CacheKind::list) return Cache(layout);
   entries = store.entries();
   for (OutputView& entry : entries) entry.shape[kChannelAxis] = channels;
-  return list(entries);
+  layout.list = detail_layout(list(entries)).list;
+  return Cache(layout);
 }
 
 }  // namespace
@@ -68,6 +56,10 @@ Trial::Trial(Scenario scenario)
   call_.q = q_.tensor().view();
   call_.k = k_.cache();
   call_.v = scenario_.v_aliases_k ? first_channels(k_, v_.entries(), value_size_of(scenario_)) : Cache(v_.cache());
+  if (scenario_.page_holes) {
+    call_.k = with_holes(call_.k, k_table_);
+    call_.v = with_holes(call_.v, v_table_);
+  }
   call_.out = out_.tensor().view();
   call_.mask = masks_.policies();
 
@@ -88,22 +80,31 @@ Trial::Trial(Scenario scenario)
 }
 
 void Trial::fill_inputs() {
-  std::vector<std::vector<bool>> reached;
-  reached.reserve(scenario_.sequences.size());
-  for (const SequenceShape& sequence : scenario_.sequences) {
-    Rules rules = masks_.rules_of(static_cast<std::int64_t>(reached.size()));
-    if (rules.window_first != 0) rules.window_left = -1;
-    reached.push_back(keys_in_reach(rules, sequence));
-  }
+  while (seen_.size() < q_lens_.size()) seen_.push_back(masks_.keys_seen(static_cast<std::int64_t>(seen_.size())));
   const auto cached = [&](const Values& values) {
     return [&](const At& at) {
       if (at.token < scenario_.shared_tokens) return values({0, at.head, at.token, at.channel});
-      return reached[static_cast<std::size_t>(at.batch)][static_cast<std::size_t>(at.token)] ? values(at) : kNan;
+      return seen_[static_cast<std::size_t>(at.batch)][static_cast<std::size_t>(at.token)] ? values(at) : kNan;
     };
   };
   q_.fill(scenario_.q_values);
   k_.fill(cached(scenario_.k_values));
   if (!scenario_.v_aliases_k) v_.fill(cached(scenario_.v_values));
+}
+
+Cache Trial::with_holes(const Cache& cache, std::vector<std::int32_t>& table) const {
+  detail::CacheLayout layout = detail_layout(cache);
+  if (layout.kind != detail::CacheKind::paged) return cache;
+  const auto page_size = static_cast<std::size_t>(layout.view.shape[kTokenAxis]);
+  table.assign(layout.table.entries.size(), -1);
+  for (std::size_t sequence = 0; sequence < seen_.size(); ++sequence) {
+    for (std::size_t key = 0; key < seen_[sequence].size(); ++key) {
+      const std::size_t entry = sequence * static_cast<std::size_t>(layout.table.max_pages) + key / page_size;
+      if (seen_[sequence][key]) table[entry] = layout.table.entries[entry];
+    }
+  }
+  layout.table.entries = table;
+  return Cache(layout);
 }
 
 Status Trial::run() {
@@ -131,13 +132,21 @@ float Trial::lse(std::int64_t sequence, std::int64_t head, std::int64_t query) c
   return reinterpret_cast<const float*>(lse_.data())[first + head * tokens + query];
 }
 
-std::vector<std::uint32_t> Trial::row_bits(std::int64_t sequence, std::int64_t query) const {
+std::vector<std::uint32_t> Trial::head_bits(std::int64_t sequence, std::int64_t head, std::int64_t query) const {
   std::vector<std::uint32_t> all;
   const auto add = [&all](float value) { std::memcpy(&all.emplace_back(), &value, sizeof value); };
-  for_each_place({1, scenario_.heads, 1, value_size_of(scenario_)}, [&](const At& at) {
-    add(out({sequence, at.head, query, at.channel}));
-    if (scenario_.lse && at.channel == 0) add(lse(sequence, at.head, query));
-  });
+  for (std::int64_t channel = 0; channel < value_size_of(scenario_); ++channel)
+    add(out({sequence, head, query, channel}));
+  if (scenario_.lse) add(lse(sequence, head, query));
+  return all;
+}
+
+std::vector<std::uint32_t> Trial::row_bits(std::int64_t sequence, std::int64_t query) const {
+  std::vector<std::uint32_t> all;
+  for (std::int64_t head = 0; head < scenario_.heads; ++head) {
+    const std::vector<std::uint32_t> own = head_bits(sequence, head, query);
+    all.insert(all.end(), own.begin(), own.end());
+  }
   return all;
 }
 

@@ -16,7 +16,7 @@ namespace hostattn::test {
 /// The kernel that a plan of this call reports for a sequence.
 Kernel kernel_of(Call<AnyMask> call, std::int64_t sequence);
 
-/// Keys and values that lie outside every row's reach are NaN, like all padding.
+/// Keys and values that no row sees are NaN, like all padding.
 class Trial {
  public:
   explicit Trial(Scenario scenario);
@@ -28,6 +28,7 @@ class Trial {
   [[nodiscard]] Call<AnyMask>& call() { return call_; }
   [[nodiscard]] const Scenario& scenario() const { return scenario_; }
   [[nodiscard]] Store& keys() { return k_; }
+  [[nodiscard]] Store& values() { return v_; }
 
   /// Poisons the outputs and calls `attention`.
   Status run();
@@ -39,7 +40,12 @@ class Trial {
   [[nodiscard]] float out(const At& at) const { return out_.get(at); }
   [[nodiscard]] float lse(std::int64_t sequence, std::int64_t head, std::int64_t query) const;
 
-  /// The bits of one row of the output, and of its LSE, for each head in turn.
+  /// `at` is [sequence, head, query, key].
+  [[nodiscard]] bool sees(const At& at) const { return masks_.sees(at); }
+
+  /// The bits of one row of the output and of its LSE; then the same for each head in turn, and so on.
+  [[nodiscard]] std::vector<std::uint32_t> head_bits(std::int64_t sequence, std::int64_t head,
+                                                     std::int64_t query) const;
   [[nodiscard]] std::vector<std::uint32_t> row_bits(std::int64_t sequence, std::int64_t query) const;
   [[nodiscard]] std::vector<std::uint32_t> sequence_bits(std::int64_t sequence) const;
   [[nodiscard]] std::vector<std::uint32_t> bits() const;
@@ -54,6 +60,7 @@ class Trial {
 
  private:
   void fill_inputs();
+  [[nodiscard]] Cache with_holes(const Cache& cache, std::vector<std::int32_t>& table) const;
   [[nodiscard]] Expected expected_of(std::int64_t sequence) const;
   [[nodiscard]] std::string padding_fault() const;
 
@@ -62,6 +69,8 @@ class Trial {
   std::vector<std::int32_t> kv_lens_;
   Store q_, k_, v_, out_;
   Masks masks_;
+  std::vector<std::vector<bool>> seen_;          // by sequence and key
+  std::vector<std::int32_t> k_table_, v_table_;  // with holes
   Buffer lse_, workspace_;
   Call<AnyMask> call_{};
   std::vector<Expected> expected_;  // computed when first needed

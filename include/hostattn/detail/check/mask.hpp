@@ -13,11 +13,12 @@ namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
 inline Status check_mask_scales(Span<const float> scales, const Geometry& geometry, bool read) {
+  constexpr float kSmallestNormal = std::numeric_limits<float>::min();
   HOSTATTN_TRY(check_array("mask_scales", scales, geometry.heads, "query head", read));
   for (std::size_t head = 0; read && head < scales.size(); ++head) {
     // The kernels flush a subnormal to 0, and 0 times -inf would be NaN.
     const float scale = scales[head];
-    if (!is_finite(scale) || scale < std::numeric_limits<float>::min()) {
+    if (!is_finite(scale) || scale < kSmallestNormal) {
       return invalid("mask_scales[", head, "] is ", scale, "; it must be positive and finite, and not subnormal");
     }
   }
