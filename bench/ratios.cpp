@@ -35,6 +35,76 @@ void add_layouts(std::vector<Ratio>& ratios) {
   }
 }
 
+void add_transposed(std::vector<Ratio>& ratios) {
+  const std::pair<const char*, Layout> layouts[] = {{"transposed K", Layout::transposed_k},
+                                                    {"transposed V", Layout::transposed_v},
+                                                    {"transposed K in pages of 16", Layout::transposed_k_pages}};
+  for (const auto& [name, layout] : layouts) {
+    for (const char* shape : {"decode-gqa", "decode-mha"}) {
+      const Scenario& plain = workload(shape);
+      ratios.push_back({std::string(name) + " / BNSD, " + shape, plain.with(&Scenario::layout, layout), plain, 1.3});
+    }
+  }
+}
+
+// At the default precision, and at the one that llama.cpp asks for over quantised caches.
+void add_cache_types(std::vector<Ratio>& ratios) {
+  for (const char* shape : {"decode-gqa", "decode-mha"}) {
+    for (const Precision precision : {Precision::automatic, Precision::int8}) {
+      const Scenario plain = workload(shape).with(&Scenario::precision, precision);
+      const std::string where = std::string(", ") + shape + ", " + name_of(precision) + " precision";
+      ratios.push_back({"Q4_0 / Q8_0" + where, plain.with(&Scenario::dtype, DType::q4_0),
+                        plain.with(&Scenario::dtype, DType::q8_0), 1.05});
+      for (const DType dtype : {DType::int8, DType::fp8_e4m3, DType::fp8_e5m2}) {
+        ratios.push_back({name_of(dtype) + (" / f16" + where), plain.with(&Scenario::dtype, dtype), plain, 0.85});
+      }
+      const Scenario by_token = plain.with(&Scenario::dtype, DType::int8).with(&Scenario::token_scales, true);
+      ratios.push_back({"int8 scaled by token / f16" + where, by_token, plain, 0.85});
+    }
+  }
+}
+
+// Each call sees other keys, so neither side finds them in the processor's caches.
+void add_sparse_keys(std::vector<Ratio>& ratios) {
+  const std::pair<const char*, Shape> shapes[] = {{"32 heads over 8", {1, 32, 8, 1, 2048, 128}},
+                                                  {"128 heads over 1", {1, 128, 1, 1, 2048, 512}},
+                                                  {"16 queries, 128 heads over 1", {1, 128, 1, 16, 2048, 512}}};
+  for (const auto& [name, shape] : shapes) {
+    const Scenario dense{"", shape, false, true, {}};
+    Scenario sparse = dense.with(&Scenario::sparse_keys, shape.keys);
+    sparse.shape.keys = 65536;
+    const std::string where = std::string(" / 2048 keys, ") + name;
+    ratios.push_back(
+        {"2048 of 65,536 keys by index" + where, sparse.with(&Scenario::mask, MaskKind::indices), dense, 1.5});
+    ratios.push_back({"2048 of 65,536 keys by mask" + where, sparse.with(&Scenario::mask, MaskKind::sparse), dense, 2});
+  }
+}
+
+void add_windows(std::vector<Ratio>& ratios) {
+  const auto window = [](std::int64_t queries, std::int64_t keys, std::int64_t size) {
+    return causal_scenario({1, 32, 8, queries, keys, 128}).with(&Scenario::window_left, size - 1);
+  };
+  for (const auto& [queries, size] : {std::pair{1, 128}, {1, 1024}, {512, 1024}}) {
+    const Scenario plain = window(queries, 65536, size);
+    ratios.push_back({"4 first keys and a window / window of " + std::to_string(size) + ", " + std::to_string(queries) +
+                          " by 65,536",
+                      plain.with(&Scenario::window_first, 4), plain, 1.25});
+  }
+  for (const auto& [name, layout] : {std::pair{"1", Layout::pages_of_1}, {"16", Layout::pages_of_16}}) {
+    ratios.push_back({std::string("window of 128 in 131,072 keys / in 1024, pages of ") + name,
+                      window(1, 131072, 128).with(&Scenario::layout, layout),
+                      window(1, 1024, 128).with(&Scenario::layout, layout), 1.25});
+  }
+}
+
+void add_scaled_masks(std::vector<Ratio>& ratios) {
+  for (const char* shape : {"prefill-llama", "decode-gqa", "decode-mha"}) {
+    const Scenario plain = workload(shape).with(&Scenario::causal, false).with(&Scenario::mask, MaskKind::distances);
+    ratios.push_back({std::string("scaled mask / plain mask, ") + shape,
+                      plain.with(&Scenario::mask, MaskKind::scaled_distances), plain, 1.1});
+  }
+}
+
 void add_baselines(std::vector<Ratio>& ratios) {
   for (const Isa isa : {Isa::portable, Isa::avx2, Isa::avx512, Isa::neon}) {  // The others add only bf16 to these.
     if (!isa_available(isa)) continue;
@@ -72,6 +142,11 @@ std::vector<Ratio> all_ratios() {
         {"reproducible / plain, " + plain.name, plain.with(&Scenario::reproducible, true), plain, kNoTarget});
   }
   add_layouts(ratios);
+  add_transposed(ratios);
+  add_cache_types(ratios);
+  add_sparse_keys(ratios);
+  add_windows(ratios);
+  add_scaled_masks(ratios);
   add_baselines(ratios);
   return ratios;
 }

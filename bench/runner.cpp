@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -17,30 +18,38 @@ namespace hostattn::bench {
 namespace {
 
 constexpr std::size_t kColdBytes = 256 << 20;
-constexpr std::int64_t kPageSize = 16;
+constexpr std::int64_t kColdMasks = 32;  // so that a sparse call does not find its keys in the processor's caches
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+template <class Policy>
+std::optional<Policy> when(bool wanted, const Policy& policy) {
+  return wanted ? std::optional(policy) : std::nullopt;
+}
 
 void require(const Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
 
-DType row_type(DType cache_type) { return cache_type == DType::q8_0 ? DType::f16 : cache_type; }
-
-bool is_paged(Layout layout) { return layout == Layout::pages_of_16 || layout == Layout::nz_pages_of_16; }
-
-template <class T>
-OutputView typed_view(void* memory, Layout layout, const Extents& extents) {
-  T* data = static_cast<T*>(memory);
-  if (layout == Layout::bsnd) return bsnd(data, {extents[0], extents[2], extents[1], extents[3]});
-  return layout == Layout::nz || layout == Layout::nz_pages_of_16 ? nz(data, extents) : bnsd(data, extents);
+// 0 if it has no pages.
+std::int64_t page_size(Layout layout) {
+  if (layout == Layout::pages_of_1) return 1;
+  return layout == Layout::pages_of_16 || layout == Layout::nz_pages_of_16 || layout == Layout::transposed_k_pages ? 16
+                                                                                                                   : 0;
 }
 
 OutputView view_of(void* memory, DType dtype, Layout layout, const Extents& extents) {
-  switch (dtype) {
-    case DType::f16: return typed_view<f16>(memory, layout, extents);
-    case DType::bf16: return typed_view<bf16>(memory, layout, extents);
-    case DType::q8_0: return typed_view<q8_0>(memory, layout, extents);
-    default: return typed_view<float>(memory, layout, extents);
+  const std::int64_t heads = extents[kHeadAxis];
+  const std::int64_t tokens = extents[kTokenAxis];
+  const std::int64_t size = size_of(dtype);
+  const std::int64_t row = row_size(dtype, extents[kChannelAxis]);
+  OutputView view{memory, dtype, Format::ND, extents, {heads * tokens * row, tokens * row, row, size}, false};
+  if (layout == Layout::bsnd) view.byte_strides = {heads * tokens * row, row, heads * row, size};
+  if (layout == Layout::nz || layout == Layout::nz_pages_of_16) {
+    view.format = Format::NZ;
+    view.byte_strides = {heads * tokens * row, tokens * row, kNzBlock * size, tokens * kNzBlock * size};
   }
+  return view;
 }
 
 auto baseline_for([[maybe_unused]] Isa isa) {
@@ -60,7 +69,7 @@ ThreadPool& pool() {
 
 Runner::Runner(Scenario scenario) : scenario_(std::move(scenario)) {
   const Shape& shape = scenario_.shape;
-  q_ = normal_data(row_type(scenario_.dtype), shape.batch * shape.heads * shape.queries * shape.head_size, 0);
+  q_ = normal_data(query_type(scenario_), shape.batch * shape.heads * shape.queries * shape.head_size, 0);
   out_ = q_;
   const std::int64_t elements = shape.batch * shape.kv_heads * shape.keys * shape.head_size;
   do {
@@ -69,10 +78,13 @@ Runner::Runner(Scenario scenario) : scenario_(std::move(scenario)) {
         {normal_data(scenario_.dtype, elements, seed + 1), normal_data(scenario_.dtype, elements, seed + 2)});
   } while (scenario_.cold && caches_.size() * 2 * caches_[0].k.size() * sizeof(CacheLine) <= kColdBytes);
 
+  if (size_of(scenario_.dtype) == 1) scales_.resize(static_cast<std::size_t>(elements / shape.head_size), 0.5F);
+
   q_lens_ = kv_lens_ = scenario_.lengths;
   q_lens_.resize(static_cast<std::size_t>(shape.batch), static_cast<std::int32_t>(shape.queries));
   kv_lens_.resize(q_lens_.size(), static_cast<std::int32_t>(shape.keys));
-  if (is_paged(scenario_.layout)) make_page_table();
+  if (page_size(scenario_.layout) != 0) make_page_table();
+  if (scenario_.mask != MaskKind::none) make_mask();
   if (scenario_.path == Path::dense_operator) make_dense_mask();
   if (scenario_.path != Path::attention) check_against_attention();
 }
@@ -95,8 +107,7 @@ Runner::Memory Runner::normal_data(DType dtype, std::int64_t elements, std::size
   std::normal_distribution<float> normal;
   std::generate(values.begin(), values.end(), [&] { return normal(generator); });
 
-  const std::int64_t per_unit = dtype == DType::q8_0 ? q8_0::kChannels : 1;
-  const auto bytes_of = [&](std::int64_t count) { return static_cast<std::size_t>(count / per_unit * size_of(dtype)); };
+  const auto bytes_of = [&](std::int64_t count) { return static_cast<std::size_t>(row_size(dtype, count)); };
   const std::size_t period = bytes_of(run[2] * run[3]);
   const std::size_t size = std::max(period, bytes_of(elements));
   Memory memory(size / sizeof(CacheLine) + 1);
@@ -108,25 +119,56 @@ Runner::Memory Runner::normal_data(DType dtype, std::int64_t elements, std::size
 
 OutputView Runner::rows(Memory& memory) const {
   const Shape& shape = scenario_.shape;
-  return view_of(memory.data(), row_type(scenario_.dtype),
-                 scenario_.layout == Layout::bsnd ? Layout::bsnd : Layout::bnsd,
+  return view_of(memory.data(), query_type(scenario_), scenario_.layout == Layout::bsnd ? Layout::bsnd : Layout::bnsd,
                  {shape.batch, shape.heads, shape.queries, shape.head_size});
 }
 
-Cache Runner::cache(Memory& memory) const {
+Cache Runner::cache(Memory& memory, bool is_keys) const {
   const Shape& shape = scenario_.shape;
-  const auto view = [&](std::int64_t count, std::int64_t tokens) {
-    return view_of(memory.data(), scenario_.dtype, scenario_.layout, {count, shape.kv_heads, tokens, shape.head_size});
-  };
-  if (!is_paged(scenario_.layout)) return view(shape.batch, shape.keys);
-  const std::int64_t max_pages = shape.keys / kPageSize;
-  return paged(view(shape.batch * max_pages, kPageSize), {page_table_, max_pages});
+  const Layout layout = scenario_.layout;
+  const std::int64_t tokens = page_size(layout) != 0 ? page_size(layout) : shape.keys;
+  const std::int64_t max_pages = shape.keys / tokens;
+  OutputView view = view_of(memory.data(), scenario_.dtype, layout,
+                            {shape.batch * max_pages, shape.kv_heads, tokens, shape.head_size});
+  if (is_keys ? layout == Layout::transposed_k || layout == Layout::transposed_k_pages
+              : layout == Layout::transposed_v) {
+    view.byte_strides[kTokenAxis] = size_of(view.dtype);
+    view.byte_strides[kChannelAxis] = tokens * size_of(view.dtype);
+  }
+  const Cache cache = page_size(layout) != 0 ? Cache(paged(view, {page_table_, max_pages})) : Cache(view);
+  return scales_.empty() ? cache
+                         : scaled(cache, bnsd(scales_.data(),
+                                              {view.shape[0], shape.kv_heads, scenario_.token_scales ? tokens : 1, 1}));
 }
 
 void Runner::make_page_table() {
-  page_table_.resize(static_cast<std::size_t>(scenario_.shape.batch * (scenario_.shape.keys / kPageSize)));
+  page_table_.resize(
+      static_cast<std::size_t>(scenario_.shape.batch * (scenario_.shape.keys / page_size(scenario_.layout))));
   std::iota(page_table_.begin(), page_table_.end(), 0);
   std::shuffle(page_table_.begin(), page_table_.end(), std::mt19937_64());
+}
+
+void Runner::make_mask() {
+  const Shape& shape = scenario_.shape;
+  std::mt19937_64 generator;
+  std::vector<std::int32_t> keys(static_cast<std::size_t>(shape.keys));
+  std::iota(keys.begin(), keys.end(), 0);
+  for (std::int64_t row = 0; row < (scenario_.cold ? kColdMasks : 1) * shape.queries; ++row) {
+    if (scenario_.sparse_keys == 0) {
+      const std::int64_t position = shape.keys - shape.queries + row % shape.queries;
+      for (const std::int32_t key : keys)
+        dense_mask_.emplace_back(key > position ? kHidden : static_cast<float>(key - position));
+      continue;
+    }
+    std::shuffle(keys.begin(), keys.end(), generator);
+    indices_.insert(indices_.end(), keys.begin(), keys.begin() + scenario_.sparse_keys);
+    dense_mask_.resize(dense_mask_.size() + keys.size(), f16(kHidden));
+    std::for_each_n(keys.begin(), scenario_.sparse_keys,
+                    [&](std::int32_t key) { dense_mask_.end()[key - shape.keys] = f16(0.0F); });
+  }
+  for (std::int64_t head = 1; head <= shape.heads; ++head) {
+    slopes_.push_back(std::exp2(-8 * static_cast<float>(head) / static_cast<float>(shape.heads)));
+  }
 }
 
 void Runner::make_dense_mask() {
@@ -160,11 +202,25 @@ Status Runner::run_attention(KeysAndValues& caches) {
   if (!scenario_.lengths.empty()) options.q_lens = q_lens_;
   options.kv_lens = kv_lens_;
   options.isa = scenario_.isa;
+  options.precision = scenario_.precision;
   options.reproducible = scenario_.reproducible;
   options.executor = pool();
-  const auto policy = mask::compose(scenario_.causal ? std::optional(mask::Causal{}) : std::nullopt,
-                                    mask::Window{scenario_.window_left, -1}, mask::Softcap{scenario_.softcap});
-  return attention(rows(q_), cache(caches.k), cache(caches.v), rows(out_), policy, options);
+
+  const Shape& shape = scenario_.shape;
+  const MaskKind kind = scenario_.mask;
+  const std::int64_t first_row = scenario_.cold ? static_cast<std::int64_t>(turn_) % kColdMasks * shape.queries : 0;
+  const auto rows_of = [&](const auto& entries, std::int64_t width) -> InputView {
+    if (entries.empty()) return {};
+    return bnsd(entries.data() + first_row * width, {1, 1, shape.queries, width});
+  };
+  const InputView dense = rows_of(dense_mask_, shape.keys);
+  const auto policy = mask::compose(
+      when(scenario_.causal, mask::Causal{}), mask::StreamingWindow{scenario_.window_first, scenario_.window_left, -1},
+      mask::Softcap{scenario_.softcap},
+      when(kind == MaskKind::indices, mask::KeyIndices{rows_of(indices_, scenario_.sparse_keys)}),
+      when(kind == MaskKind::sparse || kind == MaskKind::distances, mask::Additive{dense}),
+      when(kind == MaskKind::scaled_distances, mask::ScaledAdditive{dense, slopes_}));
+  return attention(rows(q_), cache(caches.k, true), cache(caches.v, false), rows(out_), policy, options);
 }
 
 // BNSD with kv-bypass over an f16 ND cache. It is not told that its mask is triangular.

@@ -39,8 +39,9 @@ class Runner {
   static Memory normal_data(DType dtype, std::int64_t elements, std::size_t seed);
 
   [[nodiscard]] OutputView rows(Memory& memory) const;
-  [[nodiscard]] Cache cache(Memory& memory) const;
+  [[nodiscard]] Cache cache(Memory& memory, bool is_keys) const;
   void make_page_table();
+  void make_mask();
   void make_dense_mask();
   void check_against_attention();
 
@@ -56,7 +57,10 @@ class Runner {
   std::vector<std::int32_t> q_lens_;
   std::vector<std::int32_t> kv_lens_;
   std::vector<std::int32_t> page_table_;
+  std::vector<float> scales_;
   std::vector<f16> dense_mask_;
+  std::vector<std::int32_t> indices_;
+  std::vector<float> slopes_;
 };
 
 }  // namespace hostattn::bench

@@ -43,6 +43,10 @@ const Scenario& workload(const std::string& name) {
 
 Scenario causal_scenario(const Shape& shape) { return {"", shape, true, false, {}}; }
 
+DType query_type(const Scenario& scenario) {
+  return scenario.dtype == DType::f32 || scenario.dtype == DType::bf16 ? scenario.dtype : DType::f16;
+}
+
 double flops(const Scenario& scenario) {
   double pairs = 0;
   for (std::int64_t b = 0; b < scenario.shape.batch; ++b) {
@@ -54,9 +58,8 @@ double flops(const Scenario& scenario) {
 
 double bytes(const Scenario& scenario) {
   const Shape& shape = scenario.shape;
-  const bool quantised = scenario.dtype == DType::q8_0;
-  const std::int64_t q_row = shape.head_size * size_of(quantised ? DType::f16 : scenario.dtype);
-  const std::int64_t kv_row = shape.head_size * size_of(scenario.dtype) / (quantised ? q8_0::kChannels : 1);
+  const std::int64_t q_row = row_size(query_type(scenario), shape.head_size);
+  const std::int64_t kv_row = row_size(scenario.dtype, shape.head_size);
   double total = 0;
   for (std::int64_t b = 0; b < shape.batch; ++b) {
     const auto [queries, keys] = span_of(scenario, b);
