@@ -28,8 +28,8 @@ inline constexpr Index kUnitRows = 32;
 inline constexpr Index kNeededUnits = 64;
 inline constexpr Index kWantedUnits = 256;
 
-// A short chunk has at least `cost`, within `fewest_keys` and `enough_keys`. A long one is four times that, and has at
-// least `long_keys`. On Zen 5 a set-up takes 0.3 microseconds in decode, and as long as 35 keys in prefill.
+// A short chunk has about `cost`, in steps of `fewest_keys` up to `enough_keys`. A long one is four times that, and has
+// at least `long_keys`. On Zen 5 a set-up takes 0.3 microseconds in decode, and as long as 25 keys in prefill.
 struct ChunkRule {
   Index cost;
   Index fewest_keys;
@@ -38,7 +38,7 @@ struct ChunkRule {
 };
 
 inline constexpr ChunkRule kDecodeChunks{1'000'000, 128, 1024, 1024};
-inline constexpr ChunkRule kPrefillChunks{8'000'000, 256, 1536, 4096};
+inline constexpr ChunkRule kPrefillChunks{8'000'000, 128, 1536, 4096};
 
 // With `reproducible`, a row must meet the same chunks whatever the lengths are, so they have this size and start at 0.
 // It is a whole number of tiles of 96, 128 or 256 keys.
@@ -62,7 +62,8 @@ inline Index most_chunks(const Geometry& geometry, WorkKind kind, Index rows, In
   if (keys < 2 * rule.fewest_keys) return 1;
   const Index units = geometry.kv_heads * (decode ? 1 : divide_up(rows, kUnitRows));
   const Index unit_rows = decode ? rows : least(rows, kUnitRows);
-  const Index short_keys = clamp(rule.cost / key_cost(geometry, unit_rows), rule.fewest_keys, rule.enough_keys);
+  const Index keys_for_cost = round_down(rule.cost / key_cost(geometry, unit_rows), rule.fewest_keys);
+  const Index short_keys = clamp(keys_for_cost, rule.fewest_keys, rule.enough_keys);
   const Index long_keys = most(4 * short_keys, rule.long_keys);
   return most(most(least(kNeededUnits / units, keys / short_keys), least(kWantedUnits / units, keys / long_keys)), 1);
 }

@@ -50,10 +50,13 @@ class Grain {
   Grain(double total, Index workers) : total_(total), workers_(workers) {}
 
   // A kernel with several KV heads can prefetch one while it computes another, and reads longer runs of a cache whose
-  // heads lie side by side. Past kEnough that gains nothing more.
-  [[nodiscard]] double for_heads() const {
+  // heads lie side by side. Past kEnough that gains nothing more. Up to kWorthImbalance, it gains decode more than
+  // several tasks for each worker would.
+  [[nodiscard]] double for_heads(WorkKind kind) const {
     constexpr double kEnough = 16e6;
-    return workers_ == 1 ? kEnough : lower_of(share(4), kEnough);
+    constexpr double kWorthImbalance = 2e6;
+    if (workers_ == 1) return kEnough;
+    return lower_of(higher_of(share(4), kind == WorkKind::decode ? lower_of(share(1), kWorthImbalance) : 0), kEnough);
   }
 
   // A KV split leaves partial results in memory, which are small in decode and large in prefill.
@@ -96,7 +99,7 @@ inline Index choose_block_rows(const Problem& problem, const SequenceWork& work,
   constexpr Index kEnoughRounds = 8;
   const PrefillKernel& prefill = *problem.kernels.prefill;
   const bool quantises = prefill.compute == Compute::i16 || prefill.compute == Compute::i8;
-  const Index packing_rows = quantises ? 64 : 16;  // packing a tile takes as long as computing this many rows of it
+  const Index packing_rows = quantises ? 48 : 12;  // packing a tile takes as long as computing this many rows of it
   const auto tasks_per_block = static_cast<double>(problem.geometry.kv_heads * work.tree.chunks);
   const auto even_height = [&](Index limit) {
     const Index step = limit < prefill.panel_rows ? limit : prefill.panel_rows;

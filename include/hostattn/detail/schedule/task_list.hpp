@@ -142,7 +142,7 @@ class TaskWriter {
   // An item without KV splits, whose tasks take as many heads as the grain allows if each costs `head_cost`.
   [[nodiscard]] ListedItem whole_item(const WorkItem& block, Index first_head, Index heads, double head_cost,
                                       Index most_heads) const {
-    const Index allowed = clamp(static_cast<Index>(grain_.for_heads() / head_cost), 1, most_heads);
+    const Index allowed = clamp(static_cast<Index>(grain_.for_heads(block.kind) / head_cost + 0.05), 1, most_heads);
     return {block, 0, 1, first_head, heads, divide_up(heads, divide_up(heads, allowed)), 0, 0, 0, 1, 0, 0, 0};
   }
 
