@@ -1,4 +1,4 @@
-// Google Benchmark over the standard workloads in each element type, beside the Eigen baseline in f32:
+// Google Benchmark over the standard workloads in each element type and precision, beside the Eigen baseline in f32:
 // `./dev bench --benchmark_filter=decode`.
 #include <benchmark/benchmark.h>
 
@@ -28,6 +28,11 @@ void add_all() {
   for (const Scenario& each : workloads()) {
     for (const DType dtype : {DType::bf16, DType::f16, DType::f32})
       add(name_of(dtype), each.with(&Scenario::dtype, dtype));
+    for (const Precision precision : {Precision::f16, Precision::bf16, Precision::int8}) {
+      const std::string at = std::string("-at-") + name_of(precision);
+      add("f16" + at, each.with(&Scenario::precision, precision));
+      add("Q8_0" + at, each.with(&Scenario::dtype, DType::q8_0).with(&Scenario::precision, precision));
+    }
     add("f32-eigen", each.with(&Scenario::dtype, DType::f32).with(&Scenario::path, Path::baseline));
   }
 }

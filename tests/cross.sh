@@ -85,11 +85,11 @@ for processor; do
       build x86_64
       read -ra emulator <<<"$HOSTATTN_X86_EMULATOR"
       export LIMIT=${LIMIT:-900} # in seconds, for an emulator that has a time-out
-      # The emulator is slow, so the kernels that most x86 machines have themselves get only the tests of precision.
-      start amx 'bf16/amx int8/amx' '*/amx_reproducible:*/amx_int8_reproducible:Precisions.*/amx_bf16-Long*' "${emulator[@]}"
-      start amx 'f32/avx512 f16/avx512 int8/avx512 bf16/avx512_bf16 f16/avx2 int8/avx2' \
-        'Vectors.Avx512:*/avx512_default:Precisions.*/avx512_f16:Precisions.*/avx512_int8:Precisions.*/avx512_bf16_bf16:Precisions.*/avx2_f16:Precisions.*/avx2_int8-Long*' \
-        "${emulator[@]}"
+      # The emulator is slow, so the integer kernels that most x86 machines have get only the tests of precision.
+      filter='Vectors.Avx512:*/avx512_default:*/amx_reproducible:*/amx_int8_reproducible'
+      for target in amx_bf16 avx512_{f16,int8,bf16_bf16} avx2_{f16,int8}; do filter+=":Precisions.*/$target"; done
+      start amx 'bf16/amx int8/amx f32/avx512 f16/avx512 int8/avx512 bf16/avx512_bf16 f16/avx2 int8/avx2' \
+        "$filter-Long*" "${emulator[@]}"
       ;;
     *) sed -n '2,/^set/s/^# //p' tests/cross.sh >&2 && exit 2 ;;
   esac

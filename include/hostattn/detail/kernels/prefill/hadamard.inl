@@ -24,7 +24,9 @@ HOSTATTN_INLINE void rotate_lanes(Vec (&x)[kCount]) {
 
 // 1 / sqrt(count), for a power of two.
 constexpr float inverse_root(Index count) {
-  return count <= 2 ? (count == 1 ? 1 : 0.70710678F) : inverse_root(count / 4) / 2;
+  float root = 1;
+  for (; count >= 4; count /= 4) root /= 2;
+  return count == 2 ? root * 0.70710678F : root;
 }
 
 // What the channels of a block are multiplied by first: they keep the row's norm, and have arbitrary fixed signs. The
