@@ -39,7 +39,7 @@ TEST(CFields, ArraysAndMasksShapeTheScores) {
   EXPECT_TRUE(is_right(c));
   c.mask = drawn({1, 4, 9, 48}, 4, {DType::f16, Layout::nz});
   EXPECT_TRUE(is_right(c));
-  c.mask = Tensor({2, 1, 1, 40}, {DType::boolean});
+  c.mask = GuardedTensor({2, 1, 1, 40}, {DType::boolean});
   c.mask->fill([](const At& at) { return (at.batch + at.channel) % 3 == 0 ? 0.0F : 1.0F; });
   EXPECT_TRUE(is_right(c));
 }
@@ -59,7 +59,7 @@ TEST(CFields, CachesMayBePagedAndQuantised) {
 TEST(CFields, SequencesMayBePacked) {
   CCase c = with(&A::packed_batch, 2);
   c.q = drawn({1, 4, 9, 64}, 1, {DType::f32, Layout::bsnd});
-  c.out = Tensor({1, 4, 9, 32});
+  c.out = GuardedTensor({1, 4, 9, 32});
   EXPECT_TRUE(is_refused(c, "q_lens"));
   c.q_lens = {2, 7};
   EXPECT_TRUE(is_right(c));
@@ -107,7 +107,7 @@ TEST(CFields, AMaskMayBeScaledRepeatedAndReadByPosition) {
   CCase c = plain();
   c.mask_scales = {0.5F, 1, 2, 0.25F};
   EXPECT_TRUE(is_refused(c, "mask is null"));
-  c.mask = Tensor({1, 1, 9, 40}, {DType::boolean});
+  c.mask = GuardedTensor({1, 1, 9, 40}, {DType::boolean});
   EXPECT_TRUE(is_refused(c, "mask is BOOL"));
   c.mask = drawn({1, 2, 40, 40}, 4);
   EXPECT_TRUE(is_refused(c, "mask has shape"));
@@ -122,7 +122,7 @@ TEST(CFields, AMaskMayBeScaledRepeatedAndReadByPosition) {
 
 TEST(CFields, AQuerySeesOnlyTheKeysThatItLists) {
   CCase c = plain();
-  c.key_indices = Tensor({2, 1, 9, 6}, {DType::int32});
+  c.key_indices = GuardedTensor({2, 1, 9, 6}, {DType::int32});
   c.key_indices->fill([](const At& at) {
     return at.channel == 2 ? -1.0F : static_cast<float>((at.batch + at.token + 7 * at.channel) % 40);
   });
@@ -137,8 +137,8 @@ TEST(CFields, CachesMayBeBlocksOrScaledBytes) {
     c.k = drawn({2, 2, 40, 64}, 2, {DType{dtype}});
     EXPECT_TRUE(is_right(c)) << dtype;
   }
-  c.k_scale = Tensor({2, 2, 40, 1});
-  c.v_scale = Tensor({1, 2, 1, 32});
+  c.k_scale = GuardedTensor({2, 2, 40, 1});
+  c.v_scale = GuardedTensor({1, 2, 1, 32});
   c.k_scale->fill([](const At& at) { return 0.5F + static_cast<float>(at.batch + at.token) / 64; });
   c.v_scale->fill([](const At& at) { return 1 + static_cast<float>(at.head + at.channel); });
   EXPECT_TRUE(is_refused(c, "k_scale"));
@@ -153,7 +153,7 @@ TEST(CFields, ReproducibleGivesADecodeStepThePrefillsBits) {
   CCase c = with(&A::reproducible, 1, with(&A::causal, 1, plain(130, 130)));
   hostattn_args args = c.args();
   ASSERT_TRUE(succeeded(hostattn_attention(&args)));
-  const Tensor step({2, 4, 1, 32});
+  const GuardedTensor step({2, 4, 1, 32});
   args.q.data = static_cast<char*>(args.q.data) + 129 * args.q.stride[kTokenAxis];
   args.q.shape[kTokenAxis] = 1;
   args.out = c_tensor(step);

@@ -30,10 +30,10 @@ TEST(CMerge, FewOrManyPartsMakeTheWhole) {
 }
 
 TEST(CAppend, WritesPackedTokensIntoPages) {
-  const Tensor k = drawn({1, 2, 5, 32}, 1, {DType::f16});
-  const Tensor v = drawn({1, 2, 5, 32}, 2, {DType::f16});
-  const Tensor k_cache({4, 2, 4, 32}, {DType::f16, Layout::nz});
-  const Tensor v_cache({4, 2, 4, 32});
+  const GuardedTensor k = drawn({1, 2, 5, 32}, 1, {DType::f16});
+  const GuardedTensor v = drawn({1, 2, 5, 32}, 2, {DType::f16});
+  const GuardedTensor k_cache({4, 2, 4, 32}, {DType::f16, Layout::nz});
+  const GuardedTensor v_cache({4, 2, 4, 32});
   const std::int32_t new_lens[] = {3, 2};
   const std::int32_t kv_lens[] = {6, 2};
   const std::int32_t table[] = {3, 1, 0, -1};
@@ -53,9 +53,9 @@ TEST(CAppend, WritesPackedTokensIntoPages) {
 }
 
 TEST(CAppend, OneCacheAloneEqualsAConversion) {
-  const Tensor from = drawn({2, 2, 5, 32}, 1, {DType::bf16});
-  const Tensor appended(from.view().shape, {DType::f32, Layout::nz});
-  const Tensor converted(from.view().shape, {DType::bf16, Layout::nz});
+  const GuardedTensor from = drawn({2, 2, 5, 32}, 1, {DType::bf16});
+  const GuardedTensor appended(from.view().shape, {DType::f32, Layout::nz});
+  const GuardedTensor converted(from.view().shape, {DType::bf16, Layout::nz});
   hostattn_append_args args;
   hostattn_append_args_init(&args, sizeof args);
   args.k = c_tensor(from);
@@ -71,11 +71,11 @@ TEST(CAppend, OneCacheAloneEqualsAConversion) {
 
 TEST(CAppend, EachCacheHasItsScaleAndConvertUndoesIt) {
   const Extents shape{2, 4, 300, 64};
-  const Tensor from(shape);
-  const Tensor k_cache(shape, {DType::int8});
-  const Tensor v_cache(shape, {DType::fp8_e4m3});
-  const Tensor back(shape);
-  const Tensor scales({1, 1, 1, 2});
+  const GuardedTensor from(shape);
+  const GuardedTensor k_cache(shape, {DType::int8});
+  const GuardedTensor v_cache(shape, {DType::fp8_e4m3});
+  const GuardedTensor back(shape);
+  const GuardedTensor scales({1, 1, 1, 2});
   from.fill([](const At& at) { return static_cast<float>((at.token + at.channel) % 8); });
   scales.fill([](const At& at) { return at.channel == 0 ? 0.25F : 0.5F; });
   hostattn_append_args args;

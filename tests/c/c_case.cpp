@@ -17,9 +17,9 @@ const T* or_null(const std::vector<T>& array) {
   return array.empty() ? nullptr : array.data();
 }
 
-Index extent(const Tensor& tensor, Axis axis) { return tensor.view().shape[axis]; }
+Index extent(const GuardedTensor& tensor, Axis axis) { return tensor.view().shape[axis]; }
 
-Index length(const std::vector<std::int32_t>& lengths, Index b, const Tensor& tensor) {
+Index length(const std::vector<std::int32_t>& lengths, Index b, const GuardedTensor& tensor) {
   return lengths.empty() ? extent(tensor, kTokenAxis) : lengths.at(static_cast<std::size_t>(b));
 }
 
@@ -30,12 +30,13 @@ struct Place {
 };
 
 // A smaller tensor repeats, and so an extent of 1 broadcasts.
-float repeated(const Tensor& tensor, const At& at) {
+float repeated(const GuardedTensor& tensor, const At& at) {
   return tensor.get({at.batch % extent(tensor, kBatchAxis), at.head % extent(tensor, kHeadAxis),
                      at.token % extent(tensor, kTokenAxis), at.channel % extent(tensor, kChannelAxis)});
 }
 
-Dense gather(const CCase& c, const Tensor& tensor, const Place& place, const std::optional<Tensor>& scale = {}) {
+Dense gather(const CCase& c, const GuardedTensor& tensor, const Place& place,
+             const std::optional<GuardedTensor>& scale = {}) {
   Dense dense(extent(tensor, kHeadAxis), place.tokens, extent(tensor, kChannelAxis));
   for_each_place({1, dense.heads, dense.tokens, dense.channels}, [&](const At& at) {
     At from{place.batch, at.head, place.first_token + at.token, at.channel};
@@ -49,7 +50,7 @@ Dense gather(const CCase& c, const Tensor& tensor, const Place& place, const std
   return dense;
 }
 
-bool is_listed(const Tensor& indices, At row, Index key) {
+bool is_listed(const GuardedTensor& indices, At row, Index key) {
   for (; row.channel < extent(indices, kChannelAxis); ++row.channel) {
     if (repeated(indices, row) == static_cast<float>(key)) return true;
   }
@@ -106,7 +107,7 @@ int run_job(Route route, const hostattn_job& job, std::int32_t workers) {
 
 }  // namespace
 
-hostattn_tensor c_tensor(const Tensor& tensor) {
+hostattn_tensor c_tensor(const GuardedTensor& tensor) {
   const OutputView& view = tensor.view();
   hostattn_tensor result{
       view.data, static_cast<std::int32_t>(view.dtype), static_cast<std::int32_t>(view.format), {}, {}};
@@ -115,8 +116,8 @@ hostattn_tensor c_tensor(const Tensor& tensor) {
   return result;
 }
 
-Tensor drawn(const Extents& shape, std::uint64_t seed, Storage storage) {
-  Tensor tensor(shape, storage);
+GuardedTensor drawn(const Extents& shape, std::uint64_t seed, Storage storage) {
+  GuardedTensor tensor(shape, storage);
   tensor.fill(normal(seed));
   return tensor;
 }

@@ -12,10 +12,10 @@
 
 namespace hostattn::test {
 
-hostattn_tensor c_tensor(const Tensor& tensor);
+hostattn_tensor c_tensor(const GuardedTensor& tensor);
 
 /// A tensor of standard normal values.
-Tensor drawn(const Extents& shape, std::uint64_t seed, Storage storage = {});
+GuardedTensor drawn(const Extents& shape, std::uint64_t seed, Storage storage = {});
 
 struct Deviation {
   double relative;  ///< L2, over the whole output.
@@ -36,8 +36,8 @@ struct CCase {
   [[nodiscard]] Deviation deviation() const;
 
   hostattn_args options;
-  Tensor q, k, v, out;
-  std::optional<Tensor> mask, k_scale, v_scale, key_indices;
+  GuardedTensor q, k, v, out;
+  std::optional<GuardedTensor> mask, k_scale, v_scale, key_indices;
   bool wants_lse = false;
   Buffer lse;
   std::vector<std::int32_t> q_lens, kv_lens, kv_starts, page_table;

@@ -14,7 +14,7 @@ inline CCase plain(std::int64_t queries = 9, std::int64_t keys = 40) {
   c.q = drawn({2, 4, queries, 64}, 1);
   c.k = drawn({2, 2, keys, 64}, 2);
   c.v = drawn({2, 2, keys, 32}, 3);
-  c.out = Tensor({2, 4, queries, 32});
+  c.out = GuardedTensor({2, 4, queries, 32});
   c.wants_lse = true;
   return c;
 }

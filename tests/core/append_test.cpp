@@ -83,11 +83,11 @@ TEST(Append, DividesByTheScalesOfEveryKindOfCache) {
 
 TEST(Append, KeepsTheBitsWithinOneType) {
   for (const DType dtype : kCacheTypes) {
-    const Tensor from({1, 2, 3, 64}, {dtype});
+    const GuardedTensor from({1, 2, 3, 64}, {dtype});
     std::iota(from.buffer().data(), from.buffer().data() + from.buffer().size(), 0);
-    const Tensor blocked(from.view().shape, {dtype, channels_of(dtype) == 1 ? Layout::nz : Layout::bsnd});
-    const Tensor scattered(from.view().shape, {dtype, Layout::scattered});
-    const Tensor back(from.view().shape, {dtype});
+    const GuardedTensor blocked(from.view().shape, {dtype, channels_of(dtype) == 1 ? Layout::nz : Layout::bsnd});
+    const GuardedTensor scattered(from.view().shape, {dtype, Layout::scattered});
+    const GuardedTensor back(from.view().shape, {dtype});
     ASSERT_TRUE(succeeds(convert(from.view(), blocked.view())));
     ASSERT_TRUE(succeeds(convert(blocked.view(), scattered.view())));
     ASSERT_TRUE(succeeds(convert(scattered.view(), back.view())));
@@ -131,10 +131,10 @@ TEST(Append, QuantisingKeepsNanANan) {
 }
 
 TEST(Append, RefusesAndWritesNeitherCache) {
-  const Tensor tokens({2, 1, 3, 16});
-  const Tensor wider({2, 1, 3, 32});
+  const GuardedTensor tokens({2, 1, 3, 16});
+  const GuardedTensor wider({2, 1, 3, 32});
   tokens.fill(constant(1));
-  const Tensor keys({2, 1, 8, 16});
+  const GuardedTensor keys({2, 1, 8, 16});
   Store values({DType::f16, Layout::bnsd, Holder::paged, 4}, {{8, 8}, 1, 16});
   const auto append = [&](const Lengths& new_lens, const Lengths& kv_lens) {
     return append_kv(tokens.view(), tokens.view(), keys.view(), values.cache(), {new_lens, kv_lens});
@@ -157,7 +157,7 @@ TEST(Append, RefusesAndWritesNeitherCache) {
 }
 
 TEST(Append, RefusesBadScalesAndWritesNothing) {
-  const Tensor tokens({2, 2, 3, 16});
+  const GuardedTensor tokens({2, 2, 3, 16});
   tokens.fill(constant(1));
   const Lengths kv_lens{5, 8};
   for (const Scales scales : kScales) {
@@ -174,7 +174,7 @@ TEST(Append, RefusesBadScalesAndWritesNothing) {
 }
 
 TEST(Append, LooksOnlyAtTheScalesOfTheNewRows) {
-  const Tensor tokens({1, 1, 3, 16});
+  const GuardedTensor tokens({1, 1, 3, 16});
   const Lengths kv_lens{8};
   const Store cache({DType::fp8_e4m3, Layout::bnsd, Holder::paged, 4, Guard::after, Scales::token},
                     {kv_lens, 1, 16, 9});
@@ -185,20 +185,21 @@ TEST(Append, LooksOnlyAtTheScalesOfTheNewRows) {
 }
 
 TEST(Append, RefusesScalesOfTheWrongKind) {
-  const Tensor tokens({2, 2, 4, 16});
-  const Tensor bytes({2, 2, 4, 16}, {DType::int8});
+  const GuardedTensor tokens({2, 2, 4, 16});
+  const GuardedTensor bytes({2, 2, 4, 16}, {DType::int8});
   const auto append_with = [&](const InputView& scales) {
     return append_kv(tokens.view(), scaled(bytes.view(), scales), {});
   };
-  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 1, 1}, {DType::f16}).view()), {"cache_scale has dtype f16", "f32"}));
-  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 1, 16}, {DType::f32, Layout::nz}).view()), {"cache_scale is NZ"}));
-  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 3, 1}).view()), {"[1, 1, 3, 1]", "[2, 2, 4, 16]"}));
-  EXPECT_TRUE(fails(append_with(Tensor({1, 1, 4, 16}).view()), {"token extent or its channel extent"}));
+  EXPECT_TRUE(
+      fails(append_with(GuardedTensor({1, 1, 1, 1}, {DType::f16}).view()), {"cache_scale has dtype f16", "f32"}));
+  EXPECT_TRUE(fails(append_with(GuardedTensor({1, 1, 1, 16}, {DType::f32, Layout::nz}).view()), {"cache_scale is NZ"}));
+  EXPECT_TRUE(fails(append_with(GuardedTensor({1, 1, 3, 1}).view()), {"[1, 1, 3, 1]", "[2, 2, 4, 16]"}));
+  EXPECT_TRUE(fails(append_with(GuardedTensor({1, 1, 4, 16}).view()), {"token extent or its channel extent"}));
   EXPECT_TRUE(fails(append_with(bnsd<float>(nullptr, {1, 1, 1, 1})), {"cache_scale has null data"}));
   EXPECT_TRUE(bytes.buffer().untouched());
 
   const float one = 1;
-  const Tensor halves({2, 2, 4, 16}, {DType::f16});
+  const GuardedTensor halves({2, 2, 4, 16}, {DType::f16});
   EXPECT_TRUE(fails(append_kv(tokens.view(), scaled(halves.view(), bnsd(&one, {1, 1, 1, 1})), {}), {"cache is f16"}));
   std::memcpy(bytes.buffer().data(), &one, sizeof one);
   EXPECT_TRUE(fails(append_with(bnsd(static_cast<float*>(bytes.view().data), {1, 1, 1, 1})), {"overlaps cache_scale"}));
@@ -221,7 +222,7 @@ TEST(Append, ASourceOfTheCachesTypeIsAlreadyQuantised) {
 TEST(Append, AnExecutorWritesTheSameBytes) {
   const Lengths new_lens{301, 0, 1, 230};
   const Lengths kv_lens{310, 4, 7, 230};
-  const Tensor tokens({1, 3, 532, 256}, {DType::f32, Layout::packed});
+  const GuardedTensor tokens({1, 3, 532, 256}, {DType::f32, Layout::packed});
   std::memset(tokens.buffer().data(), 0x3f, tokens.buffer().size());
   for (std::int64_t t = 0; t < 532; ++t) {
     tokens.set_row(0, t % 3, t, [t](std::int64_t channel) { return static_cast<float>(t - channel); });
@@ -231,7 +232,7 @@ TEST(Append, AnExecutorWritesTheSameBytes) {
     const Store values({DType::f32, Layout::nz, Holder::list}, {kv_lens, 3, 256});
     EXPECT_TRUE(
         succeeds(append_kv(tokens.view(), tokens.view(), keys.cache(), values.cache(), {new_lens, kv_lens}, executor)));
-    const Tensor copy(tokens.view().shape, {DType::bf16, Layout::nz});
+    const GuardedTensor copy(tokens.view().shape, {DType::bf16, Layout::nz});
     EXPECT_TRUE(succeeds(convert(tokens.view(), copy.view(), executor)));
     const unsigned char* first = copy.buffer().data();
     return std::tuple(keys.bytes(), values.bytes(), std::vector(first, first + copy.buffer().size()));
@@ -242,16 +243,16 @@ TEST(Append, AnExecutorWritesTheSameBytes) {
 }
 
 TEST(Append, RefusesAnUnusableExecutor) {
-  const Tensor tokens({1, 1, 1, 16});
+  const GuardedTensor tokens({1, 1, 1, 16});
   tokens.fill(constant(1));
-  const Tensor cache({1, 1, 1, 16});
+  const GuardedTensor cache({1, 1, 1, 16});
   Backwards none(0);
   EXPECT_TRUE(fails(append_kv(tokens.view(), cache.view(), {}, none), {"concurrency is 0"}));
   EXPECT_TRUE(cache.buffer().untouched());
 }
 
 TEST(Convert, NzIsBlocksOfSixteenChannels) {
-  const Tensor from({2, 2, 3, 32});
+  const GuardedTensor from({2, 2, 3, 32});
   from.fill(
       [](const At& at) { return static_cast<float>(at.batch * 1000 + at.head * 500 + at.token * 50 + at.channel); });
   float blocked[2][2][2][3][16];
@@ -262,31 +263,31 @@ TEST(Convert, NzIsBlocksOfSixteenChannels) {
 }
 
 TEST(Convert, FactoriesGiveTheLayoutsOfTheirNames) {
-  const auto same = [](const InputView& made, const Tensor& own) {
+  const auto same = [](const InputView& made, const GuardedTensor& own) {
     return made.shape == own.view().shape && made.byte_strides == own.view().byte_strides &&
            made.packed == own.view().packed && made.dtype == own.view().dtype;
   };
-  EXPECT_TRUE(same(bnsd<f16>(nullptr, {2, 3, 5, 7}), Tensor({2, 3, 5, 7}, {DType::f16})));
-  EXPECT_TRUE(same(bsnd<q8_0>(nullptr, {2, 5, 3, 64}), Tensor({2, 3, 5, 64}, {DType::q8_0, Layout::bsnd})));
-  EXPECT_TRUE(same(packed<bf16>(nullptr, {5, 3, 7}), Tensor({1, 3, 5, 7}, {DType::bf16, Layout::packed})));
+  EXPECT_TRUE(same(bnsd<f16>(nullptr, {2, 3, 5, 7}), GuardedTensor({2, 3, 5, 7}, {DType::f16})));
+  EXPECT_TRUE(same(bsnd<q8_0>(nullptr, {2, 5, 3, 64}), GuardedTensor({2, 3, 5, 64}, {DType::q8_0, Layout::bsnd})));
+  EXPECT_TRUE(same(packed<bf16>(nullptr, {5, 3, 7}), GuardedTensor({1, 3, 5, 7}, {DType::bf16, Layout::packed})));
 }
 
 TEST(Convert, ReadsEveryTypeAndLayout) {
   for (const StoreKind& kind : cache_kinds()) {
-    const Tensor from({1, 2, 5, 64}, {kind.dtype, kind.layout});
+    const GuardedTensor from({1, 2, 5, 64}, {kind.dtype, kind.layout});
     from.fill(normal(1));
-    const Tensor to(from.view().shape, {DType::f32, Layout::padded});
+    const GuardedTensor to(from.view().shape, {DType::f32, Layout::padded});
     ASSERT_TRUE(succeeds(convert(from.view(), to.view())));
     for_each_place(to.view().shape, [&](const At& at) { ASSERT_EQ(to.get(at), from.get(at)) << kind; });
   }
 }
 
 TEST(Convert, RefusesAndWritesNothing) {
-  const Tensor from({1, 2, 3, 16});
-  const Tensor to({1, 3, 2, 16});
+  const GuardedTensor from({1, 2, 3, 16});
+  const GuardedTensor to({1, 3, 2, 16});
   EXPECT_TRUE(fails(convert(from.view(), to.view()), {"to has shape [1, 3, 2, 16]"}));
   EXPECT_TRUE(fails(convert(to.view(), to.view()), {"to overlaps from"}));
-  EXPECT_TRUE(fails(convert(Tensor({1, 3, 2, 16}, {DType::boolean}).view(), to.view()), {"from", "bool"}));
+  EXPECT_TRUE(fails(convert(GuardedTensor({1, 3, 2, 16}, {DType::boolean}).view(), to.view()), {"from", "bool"}));
   const OutputView entry = to.view();
   EXPECT_TRUE(fails(convert(from.view(), list(&entry, 1)), {"to is a list", "append_kv"}));
   EXPECT_TRUE(to.buffer().untouched());

@@ -13,7 +13,7 @@ namespace {
 
 bool same_value(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
-bool same_bytes(const Tensor& a, const Tensor& b) {
+bool same_bytes(const GuardedTensor& a, const GuardedTensor& b) {
   return std::memcmp(a.buffer().data(), b.buffer().data(), a.buffer().size()) == 0;
 }
 
@@ -34,7 +34,7 @@ void for_each_backend(const std::function<void(const detail::Backend&)>& visit) 
 // Writes a row into a tensor of this type, and reads it back.
 std::vector<float> round_trip(DType dtype, std::vector<float> row) {
   const Extents shape{1, 1, 1, static_cast<std::int64_t>(row.size())};
-  const Tensor stored(shape, {dtype});
+  const GuardedTensor stored(shape, {dtype});
   EXPECT_TRUE(succeeds(convert(bnsd(row.data(), shape), stored.view())));
   for_each_place(shape, [&](const At& at) { row[static_cast<std::size_t>(at.channel)] = stored.get(at); });
   return row;
@@ -45,10 +45,10 @@ TEST(ElementTypes, EveryBackEndDecodesAnyBytes) {
   std::minstd_rand random(1);  // NOLINT(cert-msc51-cpp): a test must repeat.
   for (const DType dtype : kCacheTypes) {
     for (const Layout layout : {Layout::bnsd, Layout::scattered}) {
-      const Tensor from({1, 1, 100, channels_of(dtype) == 1 ? 51 : 64}, {dtype, layout});
+      const GuardedTensor from({1, 1, 100, channels_of(dtype) == 1 ? 51 : 64}, {dtype, layout});
       std::generate_n(from.buffer().data(), from.buffer().size(), [&] { return random() >> 8; });
       for_each_backend([&](const detail::Backend& backend) {
-        const Tensor to(from.view().shape);
+        const GuardedTensor to(from.view().shape);
         convert_with(backend, from.view(), to.view());
         int wrong = 0;
         for_each_place(to.view().shape, [&](const At& at) { wrong += same_value(to.get(at), from.get(at)) ? 0 : 1; });
@@ -71,13 +71,13 @@ float awkward_value(const At& at) {
 }
 
 TEST(ElementTypes, EveryBackEndWritesTheSameBytes) {
-  const Tensor from({1, 1, 250, 64});
+  const GuardedTensor from({1, 1, 250, 64});
   from.fill(awkward_value);
   for (const DType dtype : kCacheTypes) {
-    const Tensor expected(from.view().shape, {dtype});
+    const GuardedTensor expected(from.view().shape, {dtype});
     expected.fill([&](const At& at) { return from.get(at); });
     for_each_backend([&](const detail::Backend& backend) {
-      const Tensor to(from.view().shape, {dtype});
+      const GuardedTensor to(from.view().shape, {dtype});
       convert_with(backend, from.view(), to.view());
       EXPECT_TRUE(same_bytes(to, expected)) << name_of(dtype);
     });
@@ -91,7 +91,7 @@ TEST(ElementTypes, EveryBackEndAppliesScales) {
       const Store expected(kind, {{3}, 1, 21});
       expected.fill(normal(1));
       for_each_backend([&](const detail::Backend& backend) {
-        const Tensor values({1, 1, 3, 21});
+        const GuardedTensor values({1, 1, 3, 21});
         values.fill(normal(1));
         const Store written(kind, {{3}, 1, 21});
         convert_with(backend, values.view(), written.cache());
@@ -190,12 +190,12 @@ TEST(ElementTypes, Fp8RoundsToNearestEvenInAnyMode) {
 }
 
 TEST(ElementTypes, EachIsRefusedOutsideItsUse) {
-  const Tensor plain({1, 1, 1, 32});
-  const Tensor indices({1, 1, 1, 32}, {DType::int32});
+  const GuardedTensor plain({1, 1, 1, 32});
+  const GuardedTensor indices({1, 1, 1, 32}, {DType::int32});
   EXPECT_TRUE(fails(convert(indices.view(), plain.view()), {"from has dtype int32", "key indices"}));
   EXPECT_TRUE(fails(convert(plain.view(), indices.view()), {"to has dtype int32", "key indices"}));
   for (const DType dtype : kBlockTypes) {
-    OutputView view = Tensor({1, 1, 1, 32}, {dtype}).view();
+    OutputView view = GuardedTensor({1, 1, 1, 32}, {dtype}).view();
     view.shape[kChannelAxis] = 16;
     EXPECT_TRUE(fails(convert(view, plain.view()), {name_of(dtype), "multiple of 32"}));
     view.format = Format::NZ;

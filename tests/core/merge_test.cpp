@@ -84,9 +84,9 @@ TEST(Merge, AnExecutorGivesTheSameBits) {
 }
 
 TEST(Merge, RefusesAndWritesNothing) {
-  const Tensor in({1, 2, 3, 8});
-  const Tensor out({1, 2, 3, 8});
-  const Tensor other({1, 3, 2, 8});
+  const GuardedTensor in({1, 2, 3, 8});
+  const GuardedTensor out({1, 2, 3, 8});
+  const GuardedTensor other({1, 3, 2, 8});
   float lse[7] = {};
   const Partial good{in.view(), {lse, 6}};
   OutputView shifted = out.view();

@@ -126,6 +126,8 @@ TEST_P(Precisions, ScalesNearTheEndsOfF32) {
                                                      {0x1p-100F, 0x1p100F, 1, 1},
                                                      {0x1p-55F, 0x1p-55F, 1, 0x1p110F},
                                                      {0x1p55F, 0x1p55F, 1, 0x1p-110F},
+                                                     {0x1p-62F, 0x1p-62F, 1, 0x1p124F},
+                                                     {0x1p62F, 0x1p62F, 1, 0x1p-124F},
                                                      {0x1p18F, 0x1p-18F, 0x1p27F, -1},
                                                      {1, 1, 0x1p120F, 1},
                                                      {1, 1, 0x1p-100F, 1},

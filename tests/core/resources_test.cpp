@@ -108,7 +108,7 @@ TEST_P(Allocations, NoneInACallersWorkspace) {
 }
 
 TEST(Resources, AppendAndMergeAllocateNothing) {
-  const Tensor tokens({1, 1, 2, 32});
+  const GuardedTensor tokens({1, 1, 2, 32});
   tokens.fill(normal(1));
   const Store cache({DType::q8_0, Layout::bnsd, Holder::paged}, {{2}, 1, 32});
   float lse[2] = {};

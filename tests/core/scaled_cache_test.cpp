@@ -48,8 +48,8 @@ class ScaleChecks : public testing::Test {
   }
 
   std::vector<std::int32_t> lengths{40};
-  Tensor q{{1, 2, 1, 16}};
-  Tensor out{{1, 2, 1, 16}};
+  GuardedTensor q{{1, 2, 1, 16}};
+  GuardedTensor out{{1, 2, 1, 16}};
   Store k{kKind, {lengths, 2, 16, 9}};
   Store v{kKind, {lengths, 2, 16, 9}};
 };
@@ -77,7 +77,7 @@ TEST_F(ScaleChecks, TheScalesOfHiddenKeysMayBeAnything) {
   EXPECT_FLOAT_EQ(out.get({0, 1, 0, 0}), 1);
   EXPECT_TRUE(fails(run(mask::Window{18, 0}), {"token 21"}));
 
-  const Tensor keep({1, 2, 1, 40}, {DType::boolean});
+  const GuardedTensor keep({1, 2, 1, 40}, {DType::boolean});
   keep.fill([](const At& at) { return at.head == 1 && at.channel == 21 ? 0 : 1; });
   ASSERT_TRUE(succeeds(run(mask::Boolean{keep.view()})));
   EXPECT_FLOAT_EQ(out.get({0, 1, 0, 0}), 1);

@@ -62,6 +62,15 @@ TEST_P(Sparse, AlibiMeasuresToTheKeyAndNotToItsPlaceInTheList) {
   check_rows(scenario, {2});
 }
 
+TEST_P(Sparse, EachHeadOfAListKeepsItsOwnMaskScale) {
+  Scenario scenario = random_data({{1, 4}});
+  scenario.heads = 2;
+  scenario.additive = MaskTensor{by_key({0.9F, -0.9F, 0.5F, 0}), {}, {true, true, true}};
+  scenario.mask_scales = {0x1p-126F, 4};  // the first head's bias vanishes
+  scenario.key_lists = KeyLists{[](const At&) { return std::vector<std::int32_t>{0, 1, 2, 3}; }, 4};
+  check(scenario);
+}
+
 TEST_P(Sparse, EmptyListsGiveZerosAndTheSink) {
   for (const std::int64_t width : {0, 3}) {
     Scenario scenario = grouped({2, 5}, 2);

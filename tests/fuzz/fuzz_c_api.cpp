@@ -13,7 +13,7 @@
 namespace hostattn::test {
 namespace {
 
-Tensor draw_tensor(Draws& draw, const Extents& shape, std::uint64_t seed, bool is_cache = false) {
+GuardedTensor draw_tensor(Draws& draw, const Extents& shape, std::uint64_t seed, bool is_cache = false) {
   return drawn(shape, seed, draw_storage(draw, shape[kChannelAxis], is_cache));
 }
 
@@ -34,7 +34,7 @@ void draw_scores(Draws& draw, CCase& c, Index heads) {
     std::generate_n(std::back_inserter(c.sinks), heads, [&] { return draw.pick({1.0F, -INFINITY, 8.0F}); });
 }
 
-Tensor draw_mask(Draws& draw, Extents shape) {
+GuardedTensor draw_mask(Draws& draw, Extents shape) {
   for (const Axis axis : {kBatchAxis, kHeadAxis, kTokenAxis}) shape[axis] = draw.one_in(2) ? shape[axis] : 1;
   shape[kChannelAxis] += draw.one_in(2) ? 16 - shape[kChannelAxis] % 16 : 1;
   Storage storage = draw_storage(draw, shape[kChannelAxis], false);
@@ -42,7 +42,7 @@ Tensor draw_mask(Draws& draw, Extents shape) {
   if (boolean) storage.dtype = DType::boolean;
   const float threshold = draw.pick({-1.0F, 1.0F, -9.0F});
   const Index first_visible = Index{draw.between(0, 1)} * draw.between(0, 130);
-  Tensor mask(shape, storage);
+  GuardedTensor mask(shape, storage);
   mask.fill([&, values = normal(4)](const At& at) {
     const bool hidden = values(at) < threshold || at.channel < first_visible;
     if (boolean) return hidden ? 0.0F : 1.0F;
@@ -87,7 +87,7 @@ CCase draw_case(Draws& draw) {
   c.q = draw_tensor(draw, {packed ? 1 : batch, heads, queries, head_size}, 1);
   c.k = draw_tensor(draw, {cache_batch, kv_heads, capacity, head_size}, 2, true);
   c.v = draw_tensor(draw, {cache_batch, kv_heads, capacity, value_size}, 3, true);
-  c.out = Tensor({packed ? 1 : batch, heads, queries, value_size}, draw_storage(draw, value_size, false));
+  c.out = GuardedTensor({packed ? 1 : batch, heads, queries, value_size}, draw_storage(draw, value_size, false));
   if (draw.one_in(3)) c.mask = draw_mask(draw, {batch, heads, queries + 1, std::max(capacity, longest(c.kv_lens))});
   if (!packed && draw.one_in(4)) c.q_lens.clear();
   if (c.page_table.empty() && c.options.packed_kv == 0 && draw.one_in(4)) c.kv_lens.clear();
@@ -99,7 +99,7 @@ CCase draw_case(Draws& draw) {
 // Damage that the memory follows, so the call may well be valid still.
 void damage_case(Draws& draw, CCase& c) {
   Lengths& array = *draw.pick({&c.q_lens, &c.kv_lens, &c.page_table});
-  Tensor& tensor = *draw.pick({&c.k, &c.v, &c.out, c.mask ? &*c.mask : &c.out});
+  GuardedTensor& tensor = *draw.pick({&c.k, &c.v, &c.out, c.mask ? &*c.mask : &c.out});
   Extents shape = tensor.view().shape;
   Index& extent = shape[static_cast<std::size_t>(draw.between(0, 3))];
   const std::int32_t value = draw.pick({-2, -1, 0, 1, 2, INT32_MAX, INT32_MIN});
@@ -138,10 +138,10 @@ void damage_args(Draws& draw, hostattn_args& args) {
 
 // May give a one-byte cache scales. The call then takes the returned elements and scales, while `cache`, which the
 // reference reads, becomes the values that they stand for.
-std::optional<std::pair<Tensor, Tensor>> draw_scaled(Draws& draw, Tensor& cache) {
+std::optional<std::pair<GuardedTensor, GuardedTensor>> draw_scaled(Draws& draw, GuardedTensor& cache) {
   if (size_of(cache.view().dtype) != 1 || draw.one_in(4)) return {};
-  const Tensor elements = std::exchange(cache, Tensor(cache.view().shape));
-  const Tensor scales = draw_scales(draw, elements.view().shape);
+  const GuardedTensor elements = std::exchange(cache, GuardedTensor(cache.view().shape));
+  const GuardedTensor scales = draw_scales(draw, elements.view().shape);
   elements.fill([values = normal(7)](const At& at) { return 20 * values(at); });
   cache.fill([&](const At& at) { return elements.get(at) * broadcast_get(scales, at); });
   return std::pair(elements, scales);

@@ -45,7 +45,7 @@ Extents perhaps_reshaped(Draws& draw, Blows& blows, Extents shape) {
   return shape;
 }
 
-hostattn_tensor described(Draws& draw, Blows& blows, const Tensor& tensor) {
+hostattn_tensor described(Draws& draw, Blows& blows, const GuardedTensor& tensor) {
   hostattn_tensor description = c_tensor(tensor);
   if (blows.strike()) damage_tensor(draw, description);
   return description;
@@ -60,7 +60,7 @@ struct Operand {
   Operand(Draws& draw, Blows& blows, const Extents& wanted, bool may_have_scales) {
     const Extents shape = perhaps_reshaped(draw, blows, wanted);
     storage = draw_storage(draw, shape[kChannelAxis], true);
-    elements = Tensor(shape, storage);
+    elements = GuardedTensor(shape, storage);
     tensor = described(draw, blows, elements);
     const bool takes_scales = size_of(storage.dtype) == 1;
     if (!may_have_scales || (takes_scales ? draw.one_in(4) : !blows.strike())) return;
@@ -83,8 +83,8 @@ struct Operand {
   }
 
   Storage storage;
-  Tensor elements;
-  std::optional<Tensor> scales;
+  GuardedTensor elements;
+  std::optional<GuardedTensor> scales;
   hostattn_tensor tensor{};
   hostattn_tensor scale_tensor{};
 };
@@ -119,7 +119,7 @@ struct Copy {
 
   Operand from;
   Operand to;
-  Tensor expected;
+  GuardedTensor expected;
 };
 
 Copy draw_copy(Draws& draw, Blows& blows, const Extents& from, const Extents& to, bool source_may_have_scales) {
@@ -242,7 +242,7 @@ void fuzz_append(Draws& draw, Blows& blows) {
 }
 
 struct Part {
-  Tensor out;
+  GuardedTensor out;
   std::vector<float> lse;
 };
 

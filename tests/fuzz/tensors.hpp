@@ -33,15 +33,15 @@ inline Storage draw_storage(Draws& draw, Index channels, bool is_cache) {
 }
 
 /// Valid scales for a one-byte tensor of this shape, that suit standard normal values.
-inline Tensor draw_scales(Draws& draw, Extents shape) {
+inline GuardedTensor draw_scales(Draws& draw, Extents shape) {
   shape[draw.pick({kTokenAxis, kChannelAxis})] = 1;
   for (Index& extent : shape) extent = draw.one_in(3) ? 1 : extent;
-  Tensor scales(shape, {DType::f32, draw.pick({Layout::bnsd, Layout::bsnd, Layout::scattered})});
+  GuardedTensor scales(shape, {DType::f32, draw.pick({Layout::bnsd, Layout::bsnd, Layout::scattered})});
   scales.fill([values = normal(6)](const At& at) { return 0.03F + 0.02F * std::abs(values(at)); });
   return scales;
 }
 
-inline float broadcast_get(const Tensor& tensor, const At& at) {
+inline float broadcast_get(const GuardedTensor& tensor, const At& at) {
   const Extents& shape = tensor.view().shape;
   return tensor.get({at.batch % shape[0], at.head % shape[1], at.token % shape[2], at.channel % shape[3]});
 }

@@ -46,7 +46,8 @@ Values constant(float value) {
   return [value](const At&) { return value; };
 }
 
-Tensor::Tensor(const Extents& shape, Storage storage, Guard guard) : element_channels_(channels_of(storage.dtype)) {
+GuardedTensor::GuardedTensor(const Extents& shape, Storage storage, Guard guard)
+    : element_channels_(channels_of(storage.dtype)) {
   const bool is_nz = storage.layout == Layout::nz;
   const std::int64_t row = shape[kChannelAxis] / element_channels_;
   const Extents steps{shape[kBatchAxis], shape[kHeadAxis], shape[kTokenAxis], is_nz ? row / kNzBlock : row};
@@ -65,7 +66,7 @@ Tensor::Tensor(const Extents& shape, Storage storage, Guard guard) : element_cha
            storage.layout == Layout::packed};
 }
 
-unsigned char* Tensor::address(const At& at) const {
+unsigned char* GuardedTensor::address(const At& at) const {
   const Extents& strides = view_.byte_strides;
   unsigned char* row = static_cast<unsigned char*>(view_.data) + at.batch * strides[kBatchAxis] +
                        at.head * strides[kHeadAxis] + at.token * strides[kTokenAxis];
@@ -73,10 +74,12 @@ unsigned char* Tensor::address(const At& at) const {
   return row + at.channel / kNzBlock * strides[kChannelAxis] + at.channel % kNzBlock * size_of(view_.dtype);
 }
 
-float Tensor::get(const At& at) const { return decode(view_.dtype, address(at), at.channel % element_channels_); }
+float GuardedTensor::get(const At& at) const {
+  return decode(view_.dtype, address(at), at.channel % element_channels_);
+}
 
-void Tensor::set_row(std::int64_t batch, std::int64_t head, std::int64_t token,
-                     const std::function<float(std::int64_t channel)>& value) const {
+void GuardedTensor::set_row(std::int64_t batch, std::int64_t head, std::int64_t token,
+                            const std::function<float(std::int64_t channel)>& value) const {
   std::array<float, q8_0::kChannels> values{};
   for (std::int64_t first = 0; first < view_.shape[kChannelAxis]; first += element_channels_) {
     for (std::int64_t i = 0; i < element_channels_; ++i) values[static_cast<std::size_t>(i)] = value(first + i);
@@ -84,7 +87,7 @@ void Tensor::set_row(std::int64_t batch, std::int64_t head, std::int64_t token,
   }
 }
 
-void Tensor::fill(const Values& values) const {
+void GuardedTensor::fill(const Values& values) const {
   for_each_place({view_.shape[kBatchAxis], view_.shape[kHeadAxis], view_.shape[kTokenAxis], 1}, [&](const At& row) {
     set_row(row.batch, row.head, row.token, [&](std::int64_t channel) {
       return values({row.batch, row.head, row.token, channel});

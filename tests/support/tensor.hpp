@@ -44,12 +44,12 @@ Values normal(std::uint64_t seed);
 Values constant(float value);
 
 /// Starts as NaN throughout, or as -1 in the integer types. Copies share the memory.
-class Tensor {
+class GuardedTensor {
  public:
-  Tensor() = default;
+  GuardedTensor() = default;
 
   /// `shape` is [batch, heads, tokens, channels] whatever the layout.
-  explicit Tensor(const Extents& shape, Storage storage = {}, Guard guard = Guard::after);
+  explicit GuardedTensor(const Extents& shape, Storage storage = {}, Guard guard = Guard::after);
 
   [[nodiscard]] const OutputView& view() const { return view_; }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }

@@ -57,7 +57,7 @@ TEST(KeyRefusal, StreamingWindows) {
 }
 
 TEST(KeyRefusal, MaskScales) {
-  const Tensor bias({1, 1, 5, 40});
+  const GuardedTensor bias({1, 1, 5, 40});
   for (const float scale : {0.0F, -1.0F, 1e-40F, kInfinity, kNan}) {
     const float scales[] = {1, 1, 1, scale};
     EXPECT_TRUE(refused(mask::ScaledAdditive{bias.view(), scales}, {"mask_scales[3]", "positive"})) << scale;
@@ -68,8 +68,8 @@ TEST(KeyRefusal, MaskScales) {
 }
 
 TEST(KeyRefusal, RepeatingAndPositionalMasks) {
-  EXPECT_TRUE(refused(mask::Repeating{mask::Additive{Tensor({1, 0, 5, 40}).view()}}, {"mask", "at least 1"}));
-  const Tensor too_few_rows({1, 1, 39, 40});
+  EXPECT_TRUE(refused(mask::Repeating{mask::Additive{GuardedTensor({1, 0, 5, 40}).view()}}, {"mask", "at least 1"}));
+  const GuardedTensor too_few_rows({1, 1, 39, 40});
   EXPECT_TRUE(refused(mask::ByPosition{mask::Additive{too_few_rows.view()}}, {"positions 35 to 39", "sequence 1"}));
 
   Scenario more_queries_than_keys = good();
@@ -86,7 +86,7 @@ TEST(KeyRefusal, IndicesTensor) {
   EXPECT_TRUE(refused(indices({2, 4, 5, 16}), {"key_indices", "2 KV heads"}));
   EXPECT_TRUE(refused(indices({2, 1, 4, 16}), {"key_indices", "5 queries of sequence 1"}));
   EXPECT_TRUE(refused(mask::KeyIndices{nz(none.data(), {2, 1, 5, 16})}, {"key_indices", "NZ"}));
-  EXPECT_TRUE(refused(mask::KeyIndices{Tensor({2, 1, 5, 16}).view()}, {"key_indices", "f32"}));
+  EXPECT_TRUE(refused(mask::KeyIndices{GuardedTensor({2, 1, 5, 16}).view()}, {"key_indices", "f32"}));
   EXPECT_TRUE(refused(mask::compose(indices({2, 1, 5, 16}), indices({2, 1, 5, 16})), {"two KeyIndices"}));
 
   Trial trial(good());

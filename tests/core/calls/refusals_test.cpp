@@ -96,7 +96,7 @@ TEST_F(Refusal, BadViewAsAnyArgument) {
     EXPECT_TRUE(refused({"v ", word}));
     call.out = spoilt(call.out);
     EXPECT_TRUE(refused({"out ", word}));
-    const Tensor bias({2, 4, 5, 40});
+    const GuardedTensor bias({2, 4, 5, 40});
     EXPECT_TRUE(refused(mask::Additive{spoilt(bias.view())}, {"mask", word}));
   }
 }
@@ -309,7 +309,7 @@ TEST_F(Refusal, PolicyValues) {
 
 TEST_F(Refusal, Compositions) {
   const float zeros[4] = {};
-  const Tensor bias({1, 1, 5, 40});
+  const GuardedTensor bias({1, 1, 5, 40});
   const mask::Additive additive{bias.view()};
   const UserPolicy user;
   EXPECT_TRUE(refused(mask::compose(mask::Softcap{1}, mask::Softcap{2}), {"two Softcap"}));
@@ -321,7 +321,7 @@ TEST_F(Refusal, Compositions) {
 }
 
 TEST_F(Refusal, MaskTensors) {
-  const Tensor bias({3, 4, 5, 40});
+  const GuardedTensor bias({3, 4, 5, 40});
   const InputView view = with_extent(bias.view(), kBatchAxis, 2);
   EXPECT_TRUE(refused(mask::Boolean{view}, {"Boolean", "f32"}));
   EXPECT_TRUE(refused(mask::Additive{bias.view()}, {"mask", "[3, 4, 5, 40]", "batch"}));

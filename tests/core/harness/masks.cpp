@@ -19,7 +19,7 @@ OtherForms<Policy> other_forms(bool wanted, const std::optional<MaskTensor>& ten
           when(wanted && has_form(tensor, MaskForm::by_position), mask::ByPosition{policy})};
 }
 
-float entry_of(const Tensor& tensor, MaskForm form, const mask::Query& query, std::int64_t key) {
+float entry_of(const GuardedTensor& tensor, MaskForm form, const mask::Query& query, std::int64_t key) {
   const Extents& shape = tensor.view().shape;
   const std::int64_t row = shape[2] == 1 ? 0 : form == MaskForm::by_position ? query.position : query.index;
   return tensor.get({query.sequence % shape[0], query.head % shape[1], row, key});
@@ -40,7 +40,7 @@ Masks::Masks(const Scenario& scenario) : scenario_(scenario) {
 }
 
 // The entries that lie past the lengths are NaN, or true.
-Tensor Masks::make_tensor(const MaskTensor& description) const {
+GuardedTensor Masks::make_tensor(const MaskTensor& description) const {
   const bool by_position = description.form == MaskForm::by_position;
   const std::int64_t rows = by_position ? std::max(most_queries_, most_keys_) : most_queries_;
   Extents shape{static_cast<std::int64_t>(scenario_.sequences.size()), scenario_.heads, rows + scenario_.padding,
@@ -49,7 +49,7 @@ Tensor Masks::make_tensor(const MaskTensor& description) const {
   if (description.form == MaskForm::repeating) shape[0] = shape[1] = 2;
   for (std::size_t axis = 0; axis < 3; ++axis) shape[axis] = description.broadcast[axis] ? 1 : shape[axis];
 
-  Tensor tensor(shape, description.storage, scenario_.k.guard);
+  GuardedTensor tensor(shape, description.storage, scenario_.k.guard);
   const float padding = description.storage.dtype == DType::boolean ? 1 : kNan;
   const bool shared = description.broadcast[0] || description.form == MaskForm::repeating;
   tensor.fill([&](const At& at) {

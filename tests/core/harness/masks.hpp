@@ -39,7 +39,7 @@ class Masks {
   [[nodiscard]] bool sees(const At& at) const;
 
  private:
-  [[nodiscard]] Tensor make_tensor(const MaskTensor& description) const;
+  [[nodiscard]] GuardedTensor make_tensor(const MaskTensor& description) const;
   void make_indices(const KeyLists& lists);
 
   [[nodiscard]] mask::Query query_of(std::int64_t sequence, std::int64_t head, std::int64_t query) const;
@@ -50,7 +50,7 @@ class Masks {
   const Scenario& scenario_;
   std::int64_t most_queries_ = 0;
   std::int64_t most_keys_ = 0;
-  Tensor additive_, boolean_;
+  GuardedTensor additive_, boolean_;
   Buffer index_memory_;
   InputView indices_{};
   std::vector<bool> listed_;  // [sequence, head of the indices, query, key]

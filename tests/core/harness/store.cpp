@@ -82,7 +82,7 @@ void Store::make_scales() {
   if (per == Scales::tensor) shape[kHeadAxis] = 1;
   if (per != Scales::token) shape[kTokenAxis] = 1;
   if (per != Scales::channel && per != Scales::page_channel) shape[kChannelAxis] = 1;
-  scales_ = Tensor(shape, {DType::f32, kind_.layout == Layout::nz ? Layout::bnsd : kind_.layout}, kind_.guard);
+  scales_ = GuardedTensor(shape, {DType::f32, kind_.layout == Layout::nz ? Layout::bnsd : kind_.layout}, kind_.guard);
 
   const Values noise = normal(static_cast<std::uint64_t>(kind_.dtype));
   for (std::int64_t sequence = 0; sequence < batch; ++sequence) {
@@ -106,7 +106,7 @@ MutableCache Store::elements() const {
   return tensor().view();
 }
 
-const Tensor& Store::tensor_of(std::int64_t sequence) const {
+const GuardedTensor& Store::tensor_of(std::int64_t sequence) const {
   return tensors_[static_cast<std::size_t>(kind_.holder == Holder::list ? sequence : 0)];
 }
 
@@ -168,7 +168,7 @@ Dense Store::dense(std::int64_t sequence) const {
 
 std::vector<unsigned char> Store::bytes() const {
   std::vector<unsigned char> all;
-  for (const Tensor& each : tensors_) {
+  for (const GuardedTensor& each : tensors_) {
     all.insert(all.end(), each.buffer().data(), each.buffer().data() + each.buffer().size());
   }
   return all;

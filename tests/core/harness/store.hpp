@@ -44,8 +44,8 @@ class Store {
   [[nodiscard]] MutableCache cache() const;
 
   /// The whole tensor, or the pages.
-  [[nodiscard]] const Tensor& tensor() const { return tensors_.front(); }
-  [[nodiscard]] const Tensor& scales() const { return scales_; }
+  [[nodiscard]] const GuardedTensor& tensor() const { return tensors_.front(); }
+  [[nodiscard]] const GuardedTensor& scales() const { return scales_; }
   [[nodiscard]] std::vector<OutputView>& entries() { return entries_; }
   [[nodiscard]] std::vector<std::int32_t>& page_table() { return page_table_; }
 
@@ -66,15 +66,15 @@ class Store {
   void make_pages();
   void make_scales();
   [[nodiscard]] MutableCache elements() const;
-  [[nodiscard]] const Tensor& tensor_of(std::int64_t sequence) const;
+  [[nodiscard]] const GuardedTensor& tensor_of(std::int64_t sequence) const;
   [[nodiscard]] At place_of(const At& at) const;
   [[nodiscard]] At scale_place_of(const At& at) const;
   [[nodiscard]] float scale_of(const At& at) const;
 
   StoreKind kind_;
   StoreShape shape_;
-  std::vector<Tensor> tensors_;
-  Tensor scales_;
+  std::vector<GuardedTensor> tensors_;
+  GuardedTensor scales_;
   std::vector<OutputView> entries_;
   std::vector<std::int32_t> page_table_;
   std::int64_t max_pages_ = 0;

@@ -198,7 +198,7 @@ std::string Trial::fault() {
 }
 
 std::string Trial::padding_fault() const {
-  const Tensor& written = out_.tensor();
+  const GuardedTensor& written = out_.tensor();
   const OutputView& view = written.view();
   std::string fault;
   for_each_place(view.packed ? Extents{} : view.shape, [&](const At& at) {
@@ -208,7 +208,7 @@ std::string Trial::padding_fault() const {
   });
 
   if (scenario_.out.layout == Layout::padded || scenario_.out.layout == Layout::scattered) {
-    const Tensor copy(view.shape, {view.dtype, scenario_.out.layout});
+    const GuardedTensor copy(view.shape, {view.dtype, scenario_.out.layout});
     std::memcpy(copy.buffer().data(), written.buffer().data(), copy.buffer().size());
     copy.fill(constant(0));
     const unsigned char* bytes = copy.buffer().data();

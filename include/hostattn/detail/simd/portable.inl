@@ -48,7 +48,6 @@ HOSTATTN_INLINE Vec splat(float x) { return x - Vec{}; }
 HOSTATTN_INLINE Ints as_ints(Vec x) { return same_bits<Ints>(x); }
 HOSTATTN_INLINE Vec as_floats(Ints x) { return same_bits<Vec>(x); }
 
-
 // a * b + c, fused or not.
 HOSTATTN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
 
@@ -85,7 +84,7 @@ HOSTATTN_INLINE Vec round(Vec x) {
 // for -inf, scaling by `whole` gives 0 or a subnormal number. For NaN, the fraction is NaN.
 HOSTATTN_INLINE Vec split_exponent(Vec x, Vec& whole) {
   const Vec clamped = max(splat(-127.0F), x);
-  const Vec ceiling = to_float(truncate(select(differ(x, x), Vec{}, clamped)));
+  const Vec ceiling = to_float(truncate(select(less(clamped, Vec{}), clamped, Vec{})));
   whole = select(less(clamped, ceiling), ceiling - 1.0F, ceiling);
   return clamped - whole;
 }

@@ -122,6 +122,10 @@ struct ListedScores {
   const std::int32_t* keys;
 
   static bool needed(const MaskSpec& mask, const KeyLister& lister) {
+    // The lister looks at one head's bias, and with a scale for each head the others' may differ.
+    for (int i = 0; i < mask.tensor_count; ++i) {
+      if (mask.tensors[i].has_scales) return true;
+    }
     bool any_hook = false;
     for (int i = 0; i < mask.user_count; ++i) any_hook = any_hook || mask.users[i].edit != nullptr;
     return any_hook || mask.has_slopes || lister.has_bias();

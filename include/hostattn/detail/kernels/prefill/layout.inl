@@ -6,7 +6,7 @@
 // The keys in a tile, for words of `pack` elements. Tiles start at multiples of their size, so a row meets the same
 // tiles whatever task it is in. It is a multiple of the micro-kernels' heights, and of AMX's depth of 64 bytes. 8-bit
 // products are so fast that PV's epilogue needs twice the keys to pay for it.
-constexpr Index prefill_tile(Index pack) { return (kBlockHeight == 6 ? 96 : 128) * (pack == 4 ? 2 : 1); }
+constexpr Index prefill_tile(Index pack) { return Index{kBlockHeight == 6 ? 96 : 128} * (pack == 4 ? 2 : 1); }
 
 inline constexpr Index kMaxPrefillTile = prefill_tile(4);
 static_assert(kMaxPrefillTile <= kMaxTileKeys);

@@ -154,7 +154,7 @@ struct IntegerPacker {
       auto* codes = reinterpret_cast<Code*>(words[i]);
       // Q and K may share any order of channels. Interleaving whole vectors is cheapest, and the rest keep their order.
       Index c = 0;
-      for (; c + kPack * kLanes <= channels; c += Index{kPack} * kLanes) {
+      for (; c + Index{kPack} * kLanes <= channels; c += Index{kPack} * kLanes) {
         Ints parts[kPack];
         HOSTATTN_UNROLL
         for (Index j = 0; j < kPack; ++j) parts[j] = quantise<kOffset>(load(row + c + j * kLanes), inverse);

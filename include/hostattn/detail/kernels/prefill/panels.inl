@@ -12,6 +12,7 @@ class Panels {
         queries_(task, task.problem->q),
         outputs_(task, task.problem->out),
         depth_(depth),
+        q_factor_(q_factor_for(task.problem->options.scale)),
         group_(geometry_.heads / geometry_.kv_heads),
         writes_directly_(task.states == nullptr && !task.problem->mask.has_sinks && task.problem->options.lse.empty() &&
                          has_dense_blocks(outputs_.format) && geometry_.value_size % kNzBlock == 0) {}
@@ -63,6 +64,8 @@ class Panels {
         continue;
       }
       for (Index i = 0; i < count; ++i) {
+        // Adding 0 turns -0 into 0, as a tile of hidden keys would have. write_rows does the same.
+        for (Index c = 0; c < geometry_.value_size; c += kLanes) store(staging[i] + c, load(staging[i] + c) + zeros());
         const RowState state{staging[i], panel.state->row_max[first + i], panel.state->row_sum[first + i]};
         if (contains(wanted, i))
           results_.deliver(p * kPanelRows + first + i, rows_of(p)[first + i].query, state, staging[i]);
@@ -101,6 +104,14 @@ class Panels {
     }
   };
 
+  // An extreme scale makes up for products of Q and K that would overflow or vanish before it came. So Q then takes the
+  // power of two that is about its square root.
+  static float q_factor_for(float scale) {
+    const int exponent = static_cast<int>(bits_of(scale) >> 23 & 0xffU) - 127;
+    const bool is_extreme = scale != 0 && (exponent < -20 || exponent > 20);
+    return is_extreme ? float_of(static_cast<std::uint32_t>(127 + exponent / 2) << 23) : 1;
+  }
+
   // Every group_-th row of a panel belongs to the same head.
   void prefetch_rows(const Rows& tensor, Index p, Index kv_heads, RowPrefetcher& prefetcher) const {
     const Index offset = kv_heads == 0 ? 0 : kv_heads * group_ * tensor.head_stride;
@@ -116,17 +127,21 @@ class Panels {
     const Panel panel = (*this)[p];
     const Index count = least(kPackRows, count_of(p) - first);
     const Index channels = depth_ * arithmetic_.pack;
-    const float scale = task_.problem->options.scale;
+    const float scale = task_.problem->options.scale / q_factor_;
     const std::byte* rows[kPackRows];
     for (Index i = 0; i < count; ++i) rows[i] = queries_.row(rows_of(p)[first + i].query);
 
     Matrix words{scratch_.staging, tile_stride(channels)};
-    const bool whole = group_ == 1 && count == kPackRows && channels == geometry_.head_size && depth_ % kLanes == 0;
+    const bool whole =
+        q_factor_ == 1 && group_ == 1 && count == kPackRows && channels == geometry_.head_size && depth_ % kLanes == 0;
     if (whole && view_as_words(arithmetic_, queries_.format, rows[0], queries_.token_stride, words)) {
       F32Packer::pack_queries(words, channels, scale, *panel.state, first);
     } else {
       read_rows(queries_.format, rows, count, geometry_.head_size, words);
       pad_channels(words, count, geometry_.head_size, channels);
+      for (Index i = 0; i < count && q_factor_ != 1; ++i) {
+        for (Index c = 0; c < channels; c += kLanes) store(words[i] + c, load(words[i] + c) * splat(q_factor_));
+      }
       if (count != kPackRows) clear(words[count], (kPackRows - count) * words.stride);
       arithmetic_.pack_queries(words, channels, scale, *panel.state, first);
     }
@@ -152,7 +167,7 @@ class Panels {
       for (Index c = 0, offset = 0; c < channels; c += kNzBlock, offset += outputs.format.block_stride) {
         HOSTATTN_UNROLL
         for (Index lane = 0; lane < kNzBlock; lane += kLanes) {
-          store(reinterpret_cast<T*>(row + offset) + lane, load(values[i] + c + lane) * factor);
+          store(reinterpret_cast<T*>(row + offset) + lane, multiply_add(load(values[i] + c + lane), factor, zeros()));
         }
       }
     }
@@ -185,6 +200,7 @@ class Panels {
   Rows queries_;
   Rows outputs_;
   Index depth_;
+  float q_factor_;
   Index group_;
   bool writes_directly_;  // a row that has seen a key needs only dividing by its sum, and storing in whole vectors
 };
