@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
+def samples_from(low: float) -> Floats:
+    """Even steps over [low, low + 1], which avoid its ends and 0."""
+    return np.asarray(low + (np.arange(2000) + 0.5) / 2000, dtype=np.float64)
+
+
 def minimax(r: Floats, target: Floats, weight: Floats, terms: int) -> Floats:
     """The polynomial p, highest power first, that minimises max |weight * (p(r) - target)|. Lawson's iteration."""
     basis = np.vander(r, terms) * weight[:, None]
@@ -18,7 +23,7 @@ def minimax(r: Floats, target: Floats, weight: Floats, terms: int) -> Floats:
         fitted = np.linalg.lstsq(basis * root[:, None], target * weight * root, rcond=None)[0]
         share *= np.abs(basis @ fitted - target * weight)
         share /= share.sum()
-    return fitted.astype(np.float32).astype(np.float64)
+    return np.asarray(fitted.astype(np.float32), dtype=np.float64)
 
 
 def show(name: str, fitted: Floats, r: Floats, target: Floats, weight: Floats) -> None:
@@ -28,7 +33,7 @@ def show(name: str, fitted: Floats, r: Floats, target: Floats, weight: Floats) -
 
 def report(name: str, low: float, terms: int, fits_slope: bool) -> None:
     """Fits on [low, low + 1], for the least relative error of the slope itself or of 2^r."""
-    r = low + (np.arange(2000, dtype=np.float64) + 0.5) / 2000
+    r = samples_from(low)
     slope = np.expm1(r * np.log(2)) / r
     weight = 1 / slope if fits_slope else r / np.exp2(r)
     show(name, minimax(r, slope, weight, terms), r, slope, weight)
@@ -36,7 +41,7 @@ def report(name: str, low: float, terms: int, fits_slope: bool) -> None:
 
 def report_log2(terms: int) -> None:
     """Fits p for the least absolute error of log2(1 + f) = f + f (1 - f) p(f), which is exact at powers of two."""
-    f = (np.arange(2000, dtype=np.float64) + 0.5) / 2000
+    f = samples_from(0)
     weight = f * (1 - f)
     target = (np.log2(1 + f) - f) / weight
     show("log2", minimax(f, target, weight, terms), f, target, weight)

@@ -12,7 +12,7 @@ class Decode {
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
         values_(task, task.problem->v, task.problem->geometry.value_size, scratch),
         ahead_(scratch.addresses),
-        prefetches_(!is_short(task)),
+        prefetches_(!is_short(task) || mask_.key_list != nullptr),
         head_count_(count_joint_heads()) {
     for (Index h = 0; h < head_count_; ++h) heads_[h] = DecodeHead(task, h, scratch, keys_, values_);
   }
@@ -47,7 +47,7 @@ class Decode {
 
   // The heads of a short cache gain by sharing their set-up, wherever they lie.
   [[nodiscard]] Index count_joint_heads() const {
-    if (prefetches_ && !keys_.has_heads_together() && !values_.has_heads_together()) return 1;
+    if (!is_short(task_) && !keys_.has_heads_together() && !values_.has_heads_together()) return 1;
     return clamp(least(kMostSpanBytes / tile_bytes(), kMaxJointRows / task_.item->rows), 1,
                  least(task_.kv_head_count, kMaxHeadsPerTask));
   }
@@ -138,7 +138,7 @@ class Decode {
   Prefetcher ahead_;
   KeyRange listed_{};      // the keys in its list
   Index key_entries_ = 0;  // and how many of the entries are K's
-  bool prefetches_;
+  bool prefetches_;        // a list's keys are scattered, so even a few are worth it
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];
 };

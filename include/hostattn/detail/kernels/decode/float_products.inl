@@ -135,9 +135,8 @@ struct InRowGroups {
   HOSTATTN_INLINE static void call(Index count, const DecodeTile& tile, Matrix by_channel, float* by_key,
                                    Prefetcher& ahead) {
     if constexpr (kRows > 1) {
-      if (count < kRows)
-        return call < kIsPv,
-               Products::Reading::kHasAllLoops ? kRows - 1 : kRows / 2 > (count, tile, by_channel, by_key, ahead);
+      constexpr int kFewerRows = Products::Reading::kHasAllLoops ? kRows - 1 : kRows / 2;
+      if (count < kRows) return call<kIsPv, kFewerRows>(count, tile, by_channel, by_key, ahead);
     }
     if constexpr (kIsPv) {
       Products::template pv_of_group<kRows>(tile, by_channel, by_key, ahead);

@@ -29,16 +29,18 @@ constexpr float inverse_root(Index count) {
   return count == 2 ? root * 0.70710678F : root;
 }
 
-// What the channels of a block are multiplied by first: they keep the row's norm, and have arbitrary fixed signs. The
-// plain Hadamard matrix is its own inverse, and would undo the one that llama.cpp applies to quantised caches.
+// What the channels of a block are multiplied by first, which keeps the row's norm. The plain Hadamard matrix would
+// gather a constant row into one channel, and would undo the rotation that llama.cpp gives quantised caches. These
+// signs spread both evenly: they are a bent function, with one flip for each pair of bits that is set in c.
 template <Index kCount>
 struct ChannelFactors {
   float of[kCount]{};
 
   constexpr ChannelFactors() {
-    constexpr std::uint64_t kSigns[] = {0x243f6a8885a308d3, 0x13198a2e03707344};  // digits of pi
-    for (Index c = 0; c < kCount; ++c)
-      of[c] = (kSigns[c / 64] >> c % 64 & 1U) != 0 ? -inverse_root(kCount) : inverse_root(kCount);
+    for (Index c = 0; c < kCount; ++c) {
+      of[c] = inverse_root(kCount);
+      for (Index bits = c; bits != 0; bits /= 4) of[c] = bits % 4 == 3 ? -of[c] : of[c];
+    }
   }
 };
 

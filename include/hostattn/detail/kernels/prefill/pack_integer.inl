@@ -138,12 +138,12 @@ struct IntegerPacker {
   // Quantises rows of Q or K, which may become their own words. Returns the outliers, as bits.
   template <int kOffset>
   static unsigned pack_rows(Matrix rows, Index channels, Matrix words, float* scales) {
+    constexpr Size kSize = kWide ? Size::norm : Size::largest;
     alignas(kCacheLine) float inverses[kPackRows];
     for (Index i = 0; i < kPackRows && !kWide; ++i) rotate_row(rows[i], divide_up(channels, kLanes));
     unsigned outliers = 0;
     for (Index i = 0; i < kPackRows; i += kLanes) {
-      const Vec size =
-          max(splat(kLeastSize), measure_rows < kWide ? Size::norm : Size::largest > (rows.from_row(i), channels));
+      const Vec size = max(splat(kLeastSize), measure_rows<kSize>(rows.from_row(i), channels));
       outliers |= lane_bits(differ(size, select(less(size, splat(kLargestSize)), size, zeros()))) << i;
       store(scales + i, size * splat(1 / kTopCode));
       store(inverses + i, splat(kTopCode) / size);
