@@ -10,7 +10,7 @@ target_link_libraries(hostattn_core_harness PUBLIC hostattn::kernels hostattn_te
 # Whatever depends on the back end. tests/cross.sh runs it on emulated processors.
 file(GLOB kernel_tests CONFIGURE_DEPENDS *_test.cpp)
 list(FILTER kernel_tests EXCLUDE REGEX resources_test)
-hostattn_add_test(hostattn_kernel_tests SOURCES ${kernel_tests} LIBRARIES hostattn_core_harness)
+hostattn_add_test(hostattn_kernel_tests SOURCES ${kernel_tests} LIBRARIES hostattn_core_harness SHARDS 5)
 
 # What surrounds the kernels: refusals, plans and threads.
 file(GLOB call_tests CONFIGURE_DEPENDS calls/*_test.cpp)
