@@ -88,7 +88,7 @@ for processor; do
       # The emulator is slow, so the integer kernels that most x86 machines have get only the tests of precision.
       filter='Vectors.Avx512:*/avx512_default:*/amx_reproducible:*/amx_int8_reproducible'
       for target in amx_bf16 avx512_{f16,int8,bf16_bf16} avx2_{f16,int8}; do filter+=":Precisions.*/$target"; done
-      start amx 'bf16/amx int8/amx f32/avx512 f16/avx512 int8/avx512 bf16/avx512_bf16 f16/avx2 int8/avx2' \
+      start amx "$(echo {bf16,int8}/amx bf16/avx512_bf16 f32/avx512 {f16,vpmaddwd,int8}/{avx512,avx2})" \
         "$filter-Long*" "${emulator[@]}"
       ;;
     *) sed -n '2,/^set/s/^# //p' tests/cross.sh >&2 && exit 2 ;;

@@ -28,7 +28,7 @@ Precision fastest_allowed(Isa isa, Precision asked) {
     return Precision::int8;
   }
   if (asked >= Precision::bf16 && has(detail::kAvx512Bf16 | detail::kNeonBf16)) return Precision::bf16;
-  if (asked >= Precision::f16 && has(wide ? detail::kAvx512Vnni : detail::kAvx2)) return Precision::f16;
+  if (asked >= Precision::f16 && has(detail::kAvx2)) return Precision::f16;
   return Precision::f32;
 }
 
@@ -47,6 +47,22 @@ TEST_P(Precisions, PrefillRunsTheFastestKernelThatIsPreciseEnough) {
   Trial exact(scenario);
   bits_of(exact);
   EXPECT_EQ(trial.bits() == exact.bits(), kernel.precision == Precision::f32);
+}
+
+// Integer sums are exact, so the kernels for processors without VNNI can be checked on those that have it.
+TEST_P(Precisions, SixteenBitProductsGiveTheSameBitsWithoutVnni) {
+  if (fastest_allowed(GetParam().isa, GetParam().precision) != Precision::f16) return;
+  Trial trial(random_data({{kQueries, 37}}));
+  const std::vector<std::uint32_t> expected = bits_of(trial);
+
+  detail::Problem problem{};
+  ASSERT_TRUE(succeeds(detail::lower(trial.call(), detail::Depth::memory, problem)));
+  problem.kernels = detail::choose_kernels(problem, problem.kernels.backend->needs);
+  ASSERT_EQ(problem.kernels.prefill->compute, detail::Compute::i16);
+  trial.poison_outputs();
+  ASSERT_TRUE(succeeds(detail::plan_and_run(problem)));
+  EXPECT_EQ(trial.bits(), expected);
+  std::cout << "Ran the vpmaddwd prefill of " << isa_name(GetParam().isa) << ".\n";
 }
 
 TEST(PrecisionChoice, UnknownAndContradictoryValuesAreRefused) {

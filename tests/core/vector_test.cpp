@@ -51,7 +51,7 @@ TEST(Vectors, Avx2) {
   if (!has_all(detect_features(), kAvx2)) GTEST_SKIP() << "no AVX2";
   avx2::check_vocabulary();
   avx2::check_exponentials();
-  avx2::check_dot<avx2::DotI16Avx2, std::int16_t, std::int16_t>();
+  avx2::check_dot<avx2::DotI16Madd, std::int16_t, std::int16_t>();
   avx2::check_dot<avx2::DotI16, std::int16_t, std::int16_t>();
   avx2::check_dot<avx2::DotU8I8, std::uint8_t, std::int8_t>();
 }
@@ -71,6 +71,7 @@ TEST(Vectors, Avx512) {
   if (!has_all(detect_features(), kAvx512)) GTEST_SKIP() << "no AVX-512";
   avx512::check_vocabulary();
   avx512::check_exponentials();
+  avx512::check_dot<avx512::DotI16Madd, std::int16_t, std::int16_t>();
   avx512::check_dot<avx512::DotI16, std::int16_t, std::int16_t>();
   avx512::check_dot<avx512::DotU8I8, std::uint8_t, std::int8_t>();
 }

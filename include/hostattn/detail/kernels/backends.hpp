@@ -63,11 +63,9 @@ inline constexpr Features kBackendNeeds = kAvx2;
 inline constexpr PrefillKernel kPrefillKernels[] = {
 #if defined(HOSTATTN_HAS_VNNI)
     kPrefillKernel<IntegerPacker<std::int8_t>, VectorGemm<DotU8I8, 128>, VectorGemm<Swapped<DotU8I8>>>,
-#endif
-#if defined(HOSTATTN_HAS_VNNI)
     kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16>>,
 #endif
-    kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16Avx2>>,
+    kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16Madd>>,
     kPrefillKernel<F32Packer, F32Gemm>,
 };
 inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions,
@@ -107,6 +105,7 @@ inline constexpr PrefillKernel kPrefillKernels[] = {
 #if defined(HOSTATTN_HAS_VNNI)
     kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16>>,
 #endif
+    kPrefillKernel<IntegerPacker<std::int16_t>, VectorGemm<DotI16Madd>>,
     kPrefillKernel<F32Packer, F32Gemm>,
 };
 inline constexpr Backend kBackend{kBackendNeeds, kPrefillKernels, kDecodeKernel, kRowFunctions, kStateFunctions,

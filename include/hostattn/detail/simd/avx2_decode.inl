@@ -30,7 +30,7 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
 using Bf16Dot = void;
 
 struct Integers16 {
-  using Dot = DotI16Avx2;
+  using Dot = DotI16Madd;
   static constexpr bool kIsUnsigned = false;
 
   HOSTATTN_INLINE static Ints zip(const std::byte* const* rows, Index offset) {

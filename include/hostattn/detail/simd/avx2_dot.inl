@@ -24,7 +24,7 @@ struct DotU8I8 {
 
 // DotI16 without VNNI. It has no 8-bit twin: VPMADDUBSW saturates, and widening its sums takes a second multiply, which
 // leaves it with the same products per multiply as this.
-struct DotI16Avx2 {
+struct DotI16Madd {
   using Sum = Ints;
   static constexpr int kPack = 2;
   static constexpr Features kNeeds = kAvx2;

@@ -15,6 +15,22 @@ struct DotI16 {  // signed times signed
   }
 };
 
+// DotI16 without VNNI. Two instructions do the work of two multiply-adds, but on half the loads and half the cache.
+struct DotI16Madd {
+  using Sum = Ints;
+  static constexpr int kPack = 2;
+  static constexpr Features kNeeds = kAvx512;
+
+  // As one statement, because compilers would otherwise start many multiplies early and spill the sums.
+  HOSTATTN_INLINE static Ints dot(Ints sum, Ints a, Ints b) {
+    [[maybe_unused]] Ints products;
+    __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
+            : "+v"(sum), "=&v"(products)
+            : "v"(a), "v"(b));
+    return sum;
+  }
+};
+
 struct DotU8I8 {  // unsigned `a` times signed `b`
   using Sum = Ints;
   static constexpr int kPack = 4;

@@ -78,11 +78,23 @@ struct KeyTime {
 inline constexpr KeyTime kDecodeTimes[] = {{150, 33}, {150, 22}, {250, 17}, {100, 19}};
 inline constexpr KeyTime kPrefillTimes[] = {{400, 26}, {460, 14}, {450, 12}, {330, 12}};
 
+// Decode in f32 widens a quantised cache again for each group of rows. Measured on Skylake, beside the f32 entries.
+inline constexpr KeyTime kQuantisedF32DecodeTime{100, 52};
+
+inline KeyTime decode_time(const Problem& problem) {
+  const Compute compute = decode_compute(problem);
+  const bool is_quantised = problem.geometry.batch != 0 && is_block_type(view_of(problem.k, 0).dtype);
+  return compute == Compute::f32 && is_quantised ? kQuantisedF32DecodeTime : kDecodeTimes[static_cast<int>(compute)];
+}
+
+// On plain AVX-512, integer products take as many instructions as f32's.
+inline KeyTime prefill_time(const PrefillKernel& kernel) {
+  return kPrefillTimes[static_cast<int>(kernel.needs == kAvx512 ? Compute::f32 : kernel.compute)];
+}
+
 // The prefill kernel has the cheaper rows, but pays to pack each tile, and for whole vectors of rows. Choosing by time
 // leaves no step just past such a vector.
 inline bool decode_is_faster(const Problem& problem, Index rows) {
   if (rows <= 8) return true;
-  const KeyTime decode = kDecodeTimes[static_cast<int>(decode_compute(problem))];
-  const KeyTime prefill = kPrefillTimes[static_cast<int>(problem.kernels.prefill->compute)];
-  return decode.of(rows) <= prefill.of(round_up(rows, most(kLanes, 8)));
+  return decode_time(problem).of(rows) <= prefill_time(*problem.kernels.prefill).of(round_up(rows, most(kLanes, 8)));
 }

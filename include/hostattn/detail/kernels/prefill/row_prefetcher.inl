@@ -13,11 +13,8 @@ inline Repeat cache_lines_of(const RowFormat& format, Index channels) {
   return cache_lines_of({blocks, format.block_stride});
 }
 
-// Into the L1 cache, which on Zen 5 was 2% faster than into L2.
-HOSTATTN_INLINE void prefetch_lines([[maybe_unused]] const std::byte* first, [[maybe_unused]] Repeat lines) {
-#if defined(__GNUC__)
-  for (Index i = 0; i < lines.count; ++i) __builtin_prefetch(first + i * lines.stride);
-#endif
+HOSTATTN_INLINE void prefetch_lines(const std::byte* first, Repeat lines) {
+  for (Index i = 0; i < lines.count; ++i) prefetch(first + i * lines.stride);
 }
 
 class RowPrefetcher {
