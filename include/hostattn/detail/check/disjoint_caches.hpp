@@ -3,6 +3,7 @@
 #pragma once
 
 #include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/sort.hpp>
 #include <hostattn/detail/check/cache.hpp>
 #include <hostattn/detail/check/overlap.hpp>
 #include <hostattn/detail/problem/append.hpp>
@@ -57,7 +58,7 @@ class SortedViews {
       if (interval.begin != interval.end) entries_[count_++] = {interval, interval.end, index};
     }
     const auto is_before = [](const Entry& a, const Entry& b) { return a.interval.begin < b.interval.begin; };
-    std::sort(entries_, entries_ + count_, is_before);
+    heap_sort(entries_, entries_ + count_, is_before);
     for (Index i = 1; i < count_; ++i) entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
   }
 

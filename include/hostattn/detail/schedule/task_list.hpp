@@ -4,6 +4,7 @@
 
 #include <hostattn/detail/base/arithmetic.hpp>
 #include <hostattn/detail/base/config.hpp>
+#include <hostattn/detail/base/sort.hpp>
 #include <hostattn/detail/problem/task.hpp>
 #include <hostattn/detail/schedule/cost.hpp>
 #include <hostattn/detail/schedule/merge_tree.hpp>
@@ -205,12 +206,7 @@ inline void sort_and_number(ListedItem* items, Index count) {
     if (a.item.first_row != b.item.first_row) return a.item.first_row < b.item.first_row;
     return a.first_head != b.first_head ? a.first_head < b.first_head : a.split < b.split;
   };
-  // Each function of a heap sort has the comparison, and so the ABI namespace, in its symbol. Some of std::sort's do
-  // not.
-  if (!std::is_sorted(items, items + count, runs_before)) {
-    std::make_heap(items, items + count, runs_before);
-    std::sort_heap(items, items + count, runs_before);
-  }
+  heap_sort(items, items + count, runs_before);
   Index tasks = 0;
   for (Index i = 0; i < count; ++i) {
     items[i].first_task = tasks;
