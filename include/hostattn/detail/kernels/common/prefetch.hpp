@@ -8,10 +8,10 @@
 namespace hostattn::detail {
 inline namespace HOSTATTN_ABI_NAMESPACE {
 
-// Into the L1 cache. On Zen 5 that was faster than into L2, by 5% in decode and 2% in prefill; on Skylake it was a tie.
+// Into the L2 cache. Prefetching into L1 makes decode 5% faster on Zen 5, but up to 50% slower on Zen 4.
 HOSTATTN_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
 #if defined(__GNUC__)
-  __builtin_prefetch(address);
+  __builtin_prefetch(address, 0, 2);
 #endif
 }
 
