@@ -38,7 +38,7 @@ Scenario step(DType dtype, int rows, std::int32_t keys) {
 // The precision of the products that decode has for a cache, when it has enough rows to pack a tile for them.
 Precision expected_precision(const Target& target, const Scenario& scenario) {
   const DType dtype = scenario.k.dtype;
-  const bool has_bf16 = target.isa == Isa::avx512_bf16 || target.isa == Isa::amx || target.isa == Isa::neon_bf16;
+  const bool has_bf16 = target.isa == Isa::avx512_bf16 || target.isa == Isa::neon_bf16;
   if (dtype == DType::bf16 && has_bf16 && coarsest_precision(scenario) >= Precision::bf16) return Precision::bf16;
   if (dtype != DType::q8_0 && dtype != DType::q4_0 && dtype != DType::int8) return Precision::f32;
   if (target.isa == Isa::avx2) return target.precision >= Precision::f16 ? Precision::f16 : Precision::f32;

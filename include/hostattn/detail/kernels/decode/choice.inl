@@ -5,9 +5,11 @@
 inline constexpr Index kMinBf16DotRows = 3;
 inline constexpr Index kMinIntegerRows = 3;
 
+// Processors with AMX are slower at bf16's vector dot product than at the two multiply-adds that it replaces.
 template <class Dot>
 const DecodeProducts* bf16_products([[maybe_unused]] const KernelChoice& kernels) {
   if constexpr (!std::is_void_v<Dot>) {
+    if (has_all(kernels.features, kAmx)) return nullptr;
     if (kernels.may_use(Compute::bf16, Dot::kNeeds)) return &kBf16Products<Dot>;
   }
   return nullptr;
