@@ -6,7 +6,6 @@
 #include <hostattn/detail/check/cache.hpp>
 #include <hostattn/detail/problem/append.hpp>
 
-#include <bitset>
 #include <cstdint>
 #include <cstring>
 
@@ -23,14 +22,14 @@ class WrittenPages {
 
   void clear() {
     count_ = 0;
-    filter_.reset();
+    std::memset(filter_, 0, sizeof filter_);
     std::memset(first_in_bucket_, 0, sizeof first_in_bucket_);
   }
 
   // Writes are added in order of sequence and entry.
   void add(Index sequence, Index entry) {
     const std::int32_t page = pages_of(append_.cache, sequence)[entry];
-    filter_[hash_of(page)] = true;
+    filter_[hash_of(page) / 32] |= 1U << hash_of(page) % 32;
     std::uint16_t& first = first_in_bucket_[hash_of(page) % kCapacity];
     writes_[++count_] = {page, static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(entry), first};
     first = count_;
@@ -82,7 +81,7 @@ class WrittenPages {
     const std::int32_t* pages = pages_of(append_.cache, sequence);
     for (Index entry = entries.begin; entry < entries.end; ++entry) {
       const std::uint32_t hash = hash_of(pages[entry]);
-      if (!filter_[hash]) continue;
+      if ((filter_[hash / 32] >> hash % 32 & 1U) == 0) continue;
       for (std::uint16_t i = first_in_bucket_[hash % kCapacity]; i != 0; i = writes_[i].next_in_bucket) {
         const Write& write = writes_[i];
         if (write.page != pages[entry]) continue;
@@ -106,8 +105,8 @@ class WrittenPages {
 
   const Append& append_;
   std::uint16_t count_ = 0;
-  std::bitset<1 << kHashBits> filter_;        // Nearly all look-ups end here, at a well-predicted branch.
-  std::uint16_t first_in_bucket_[kCapacity];  // These index `writes_`, whose element 0 stands for none.
+  std::uint32_t filter_[(1 << kHashBits) / 32];  // A bit for each hash. Nearly all look-ups end here.
+  std::uint16_t first_in_bucket_[kCapacity];     // These index `writes_`, whose element 0 stands for none.
   Write writes_[kCapacity + 1];
 };
 

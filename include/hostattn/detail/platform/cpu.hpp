@@ -33,9 +33,11 @@ struct CpuidLeaf {
   unsigned eax, ebx, ecx, edx;
 };
 
-inline CpuidLeaf read_cpuid(unsigned leaf, unsigned subleaf) {
+// The functions of clang's <cpuid.h> do not assemble under -masm=intel. This one stays out of line, because clang may
+// keep a caller's frame in RBX.
+HOSTATTN_NOINLINE inline CpuidLeaf read_cpuid(unsigned leaf, unsigned subleaf) {
   CpuidLeaf result{};
-  __get_cpuid_count(leaf, subleaf, &result.eax, &result.ebx, &result.ecx, &result.edx);  // zeros if there is none
+  __asm__("cpuid" : "=a"(result.eax), "=b"(result.ebx), "=c"(result.ecx), "=d"(result.edx) : "a"(leaf), "c"(subleaf));
   return result;
 }
 
@@ -48,6 +50,7 @@ inline Features detect_features() {
   constexpr unsigned kAmxBf16Bit = 1U << 22, kAmxTileBit = 1U << 24, kAmxInt8Bit = 1U << 25;
   constexpr unsigned kAvxVnniBit = 1U << 4, kAvx512Bf16Bit = 1U << 5;
 
+  if (read_cpuid(0, 0).eax < 7) return 0;  // the highest leaf
   if (!has_all(read_cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
   unsigned saved = 0;
   [[maybe_unused]] unsigned saved_high = 0;

@@ -1,6 +1,7 @@
 // exp, tanh and a few other functions of vectors, made of the vocabulary alone.
 
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 // Where a row's running maximum starts. It is finite, so that `score - maximum` is never infinity minus infinity.
 inline constexpr float kLowest = std::numeric_limits<float>::lowest();

@@ -70,7 +70,7 @@ HOSTATTN_INLINE float scale_to(float level, float* numbers) {
   const Vec divisor = splat(top > 0 ? top : 1);
   HOSTATTN_UNROLL
   for (Index i = 0; i < kSquareSide; i += kLanes) store(numbers + i, load(numbers + i) / divisor * splat(level));
-  return any(differ(nans, zeros())) ? std::numeric_limits<float>::quiet_NaN() : top;
+  return any(differ(nans, zeros())) ? kNan : top;
 }
 
 template <class Dot>

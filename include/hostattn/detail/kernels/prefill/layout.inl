@@ -18,8 +18,6 @@ inline constexpr Index kMaxBlockRows = 1024;
 inline constexpr Index kPackRows = 16;
 static_assert(prefill_tile(1) % kPackRows == 0 && kPackRows % kLanes == 0);
 
-inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
 // V's words, as [word of keys][channel]. The channels come in blocks of 16, which need not follow one another.
 struct ValueWords {
   float* data;
