@@ -86,10 +86,13 @@ for processor; do
       read -ra emulator <<<"$HOSTATTN_X86_EMULATOR"
       export LIMIT=${LIMIT:-900} # in seconds, for an emulator that has a time-out
       # The emulator is slow, so the integer kernels that most x86 machines have get only the tests of precision.
-      filter='Vectors.Avx512:*/avx512_default:*/amx_reproducible:*/amx_int8_reproducible'
+      # It never frees memory, so there are two runs, in turn. Bochs gets AMX's signed bytes wrong, so they get one test.
+      filter='*/amx_reproducible:Precisions.MaskAloneWeighsPositiveValues/amx_int8_reproducible'
       for target in amx_bf16 avx512_{f16,int8,bf16_bf16} avx2_{f16,int8}; do filter+=":Precisions.*/$target"; done
-      start amx "$(echo {bf16,int8}/amx bf16/avx512_bf16 f32/avx512 {f16,vpmaddwd,int8}/{avx512,avx2})" \
-        "$filter-Long*" "${emulator[@]}"
+      kernels=$(echo {bf16,int8}/amx bf16/avx512_bf16 {f16,vpmaddwd,int8}/{avx512,avx2})
+      run amx f32/avx512 'Vectors.Avx512:*/avx512_default-Long*' "${emulator[@]}" &&
+        run amx "$kernels" "$filter-Long*" "${emulator[@]}" &
+      runs+=($!)
       ;;
     *) sed -n '2,/^set/s/^# //p' tests/cross.sh >&2 && exit 2 ;;
   esac

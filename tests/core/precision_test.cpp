@@ -32,21 +32,34 @@ Precision fastest_allowed(Isa isa, Precision asked) {
   return Precision::f32;
 }
 
-// tests/cross.sh reads what this prints. The error shows that the arithmetic was what the plan says.
-TEST_P(Precisions, PrefillRunsTheFastestKernelThatIsPreciseEnough) {
-  Scenario scenario = random_data({{kQueries, 20}});
+// tests/cross.sh reads what this prints. The bits show that the arithmetic was what the plan says.
+void check_fastest_kernel(Scenario scenario, const Target& target) {
   scenario.set_types(DType::f32);
   Trial trial(scenario);
-  check(trial);
+  BackEnd::check(trial);
   const Kernel kernel = kernel_of(trial.call(), 0);
   EXPECT_EQ(kernel.kind, KernelKind::prefill);
-  EXPECT_STREQ(name_of(kernel.precision), name_of(fastest_allowed(GetParam().isa, GetParam().precision)));
+  EXPECT_STREQ(name_of(kernel.precision), name_of(fastest_allowed(target.isa, target.precision)));
   std::cout << "Ran the " << name_of(kernel.precision) << " prefill of " << isa_name(kernel.isa) << ".\n";
 
   scenario.precision = Precision::f32;
   Trial exact(scenario);
-  bits_of(exact);
+  BackEnd::bits_of(exact);
   EXPECT_EQ(trial.bits() == exact.bits(), kernel.precision == Precision::f32);
+}
+
+TEST_P(Precisions, PrefillRunsTheFastestKernelThatIsPreciseEnough) {
+  check_fastest_kernel(random_data({{kQueries, 20}}), GetParam());
+}
+
+// No product has a negative factor but those with 0. Bochs 3.0 takes all of AMX's bytes as unsigned, so this is all
+// that it can check of that kernel.
+TEST_P(Precisions, MaskAloneWeighsPositiveValues) {
+  Scenario scenario = random_data({{kQueries, 70}});
+  scenario.k_values = times(0, scenario.k_values);
+  scenario.v_values = [values = scenario.v_values](const At& at) { return std::abs(values(at)); };
+  scenario.additive = MaskTensor{normal(4)};
+  check_fastest_kernel(scenario, GetParam());
 }
 
 // Integer sums are exact, so the kernels for processors without VNNI can be checked on those that have it.

@@ -35,7 +35,7 @@ struct Products {
   // outputs = outputs * rescale + step * (V^T weights). Summing each tile from zero keeps the error of long rows small.
   static void pv(const PanelTile& work) {
     const Index split = tall_rows(work.height);
-    alignas(kCacheLine) float offsets[kPanelRows];
+    alignas(kCacheLine) float offsets[kPanelRows] = {};
     if constexpr (Gemm::kOffset != 0) {
       Gemm::find_offsets(weights_of(work), length(work.indices) / Gemm::kPack, Index{kVectors} * kLanes, offsets);
     }
