@@ -23,7 +23,7 @@ namespace hostattn::detail {
 struct PrefillKernel {
   Compute compute;
   Features needs;
-  Index tile_keys;   // KV splits should begin at multiples of this
+  Index tile_keys;   // long KV splits should begin at multiples of this
   Index panel_rows;  // and Q blocks should hold a multiple of this
 
   // The tallest Q block that it takes.

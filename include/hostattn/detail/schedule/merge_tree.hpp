@@ -40,6 +40,11 @@ struct ChunkRule {
 inline constexpr ChunkRule kDecodeChunks{1'000'000, 128, 1024, 1024};
 inline constexpr ChunkRule kPrefillChunks{8'000'000, 128, 1536, 4096};
 
+// Chunks are whole tiles, unless they are so short that rounding them up would leave far fewer. Those end within a
+// tile, at a multiple of every micro-kernel's step.
+inline constexpr Index kTilesWorthAligning = 4;
+inline constexpr Index kShortChunkStep = 64;
+
 // With `reproducible`, a row must meet the same chunks whatever the lengths are, so they have this size and start at 0.
 // It is a whole number of tiles of 96, 128 or 256 keys.
 inline constexpr Index kReproducibleChunkKeys = 1536;
@@ -114,8 +119,10 @@ inline MergeTree merge_tree_of(const Problem& problem, Index b, const Sequence& 
   const Index end = window_keys(problem.mask, make_query(problem, b, sequence, 0, sequence.q_len - 1)).end;
   const Index wanted = most_chunks(geometry, kind, sequence.q_len * group_size(geometry), end - begin);
   if (wanted == 1) return {0, most(extent, 1), 1, extent};
-  const Index chunk_keys = round_up(divide_up(end - begin, wanted), tile);
-  return {round_down(begin, tile), chunk_keys, divide_up(end - begin, chunk_keys), extent};
+  const Index even_keys = divide_up(end - begin, wanted);
+  const Index step = even_keys < kTilesWorthAligning * tile ? least(tile, kShortChunkStep) : tile;
+  const Index chunk_keys = round_up(even_keys, step);
+  return {round_down(begin, step), chunk_keys, divide_up(end - begin, chunk_keys), extent};
 }
 
 // The first chunk in [from, end) of which some row of the task sees a key, or else `end`.
