@@ -57,8 +57,8 @@ Result<std::size_t> max_workspace_size(const Call<Mask>& call, int workers) {
   Status status = detail::lower(call, detail::Depth::shapes, problem);
   if (status.ok()) status = detail::check_workers("workers", workers);
   if (!status.ok()) return {status, 0};
-  return {status,
-          detail::workspace_bytes(problem.geometry, detail::measure_bound(problem, detail::backends(), workers))};
+  const auto bound = detail::measure_bound(problem, detail::backends(), detail::process_features().features, workers);
+  return {status, detail::workspace_bytes(problem.geometry, bound)};
 }
 
 }  // namespace HOSTATTN_ABI_NAMESPACE

@@ -52,5 +52,15 @@ TEST(IsaChoice, AutomaticTakesTheBestAvailable) {
   std::cout << "The best back end is " << isa_name() << ".\n";
 }
 
+// On an older processor, real or emulated, asking a wider back end for its sizes is an illegal instruction.
+TEST(IsaChoice, WorkspaceBoundAsksOnlyBackEndsThatRun) {
+  Scenario scenario;
+  scenario.sequences = {{64, 1}};
+  Trial trial(scenario);
+  const Result<std::size_t> bound = max_workspace_size(trial.call(), 2);
+  ASSERT_TRUE(succeeds(bound.status));
+  EXPECT_GE(bound.value, workspace_size(trial.call(), 2).value);
+}
+
 }  // namespace
 }  // namespace hostattn::test

@@ -149,8 +149,9 @@ inline WorkspaceSizes measure(const Problem& problem, int workers) {
   return sizes;
 }
 
-// Sizes that are at least those of any problem with no more sequences, queries or keys, on any of these kernels.
-inline WorkspaceSizes measure_bound(const Problem& problem, const Backends& backends, int workers) {
+// Sizes that are at least those of any problem with no more sequences, queries or keys, on any back end that
+// runs on these features. The others cannot be asked: even their sizes are computed with their own instructions.
+inline WorkspaceSizes measure_bound(const Problem& problem, const Backends& backends, Features features, int workers) {
   const Geometry& geometry = problem.geometry;
   const Index batch = sequence_count(problem);
   const Index rows = problem.q.shape[kTokenAxis] * group_size(geometry);
@@ -164,6 +165,7 @@ inline WorkspaceSizes measure_bound(const Problem& problem, const Backends& back
   Index lowest_limit = kMaxExtent;  // of the Q blocks' height
   Index unsplittable_rows = 0;      // the most that a task may hold although they overfill kStackBytes
   for (const Backend& backend : backends.widest_first) {
+    if (!has_all(features, backend.needs)) continue;
     const Index decode_rows = least(rows, backend.decode.max_rows);
     unsplittable_rows = most(unsplittable_rows, decode_rows);
     for (const PrefillKernel& prefill : backend.prefill) {
