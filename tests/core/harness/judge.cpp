@@ -20,10 +20,10 @@ double sampling_margin(double freedom) { return 1 + 4 / std::sqrt(freedom); }
 // Rounding Q and K moves a score in proportion to their size. The limit keeps the check meaningful on extreme data.
 double score_margin(double score_size) { return score_size > 1 ? std::min(score_size, 4.0) : 1; }
 
-bool lse_agrees(double actual, double expected, double bound) {
-  if (std::isnan(expected)) return std::isnan(actual);
-  if (std::isinf(expected)) return actual == expected;
-  return std::abs(actual - expected) <= bound * std::max(1.0, std::abs(expected));
+bool lse_agrees(double found, double wanted, double bound) {
+  if (std::isnan(wanted)) return std::isnan(found);
+  if (std::isinf(wanted)) return found == wanted;
+  return std::abs(found - wanted) <= bound * std::max(1.0, std::abs(wanted));
 }
 
 }  // namespace
