@@ -45,7 +45,7 @@ Dense gather(const CCase& c, const GuardedTensor& tensor, const Place& place,
       from.batch = c.page_table.at(static_cast<std::size_t>(place.batch * c.options.max_pages + at.token / page_size));
       from.token = at.token % page_size;
     }
-    // An entry may name no page if its keys are hidden. NaN then fails the comparison if some row does see them.
+    // A page-table entry of hidden keys may name no page. They read as NaN, which fails any row that does see them.
     const bool exists = from.batch >= 0 && from.batch < extent(tensor, kBatchAxis);
     dense(at.head, at.token, at.channel) =
         exists ? double{tensor.get(from)} * (scale ? repeated(*scale, from) : 1) : std::nan("");

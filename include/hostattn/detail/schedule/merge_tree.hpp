@@ -40,10 +40,10 @@ struct ChunkRule {
 inline constexpr ChunkRule kDecodeChunks{1'000'000, 128, 1024, 1024};
 inline constexpr ChunkRule kPrefillChunks{8'000'000, 128, 1536, 4096};
 
-// Chunks are whole tiles, unless they are so short that rounding them up would leave far fewer. Those end within a
-// tile, at a multiple of every micro-kernel's step.
+// A KV chunk is rounded up to whole tiles of the kernel. For a chunk of only a few tiles, that would leave far fewer
+// chunks to spread over the workers, so it is rounded to a smaller step and may end within a tile.
 inline constexpr Index kTilesWorthAligning = 4;
-inline constexpr Index kShortChunkStep = 64;
+inline constexpr Index kShortChunkStep = 64;  // keys
 
 // With `reproducible`, a row must meet the same chunks whatever the lengths are, so they have this size and start at 0.
 // It is a whole number of tiles of 96, 128 or 256 keys.
