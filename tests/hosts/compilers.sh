@@ -20,6 +20,9 @@ gcc12_cxx17_O2() {
   embed g++-12 -std=c++17 -O2 -include "$intrinsics"
 }
 
+# CMake's Release build. Its deeper inlining brings warnings that -O2 does not.
+gcc12_cxx17_O3() { embed g++-12 -std=c++17 -O3 -DNDEBUG; }
+
 # g++ 12 warns of those of its own AVX-512 intrinsics that start from an undefined vector, once LTO has made it forget
 # the pragmas that silence that.
 gcc12_cxx20_native_lto() { embed g++-12 -std=c++20 -O2 -march=native -flto -fvisibility=hidden; }

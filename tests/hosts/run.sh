@@ -62,7 +62,7 @@ if (($#)); then
   CMAKE_BUILD_PARALLEL_LEVEL=1 in_parallel "$@"
 else
   # The longest come first. The second round uses what the first has built.
-  first=(tests_with_clang_without_root gcc12_{cxx17_O2,cxx20_native_lto} clang14_cxx17_O2_no_exceptions
+  first=(tests_with_clang_without_root gcc12_{cxx17_O3,cxx17_O2,cxx20_native_lto} clang14_cxx17_O2_no_exceptions
     clang19_cxx20_native_lto demo_without_root install_and_pack gcc12_cxx20_O0_no_exceptions clang14_cxx20_O0
     clang19_cxx17_O0 headers_alone scalar_portable fast_math_stops_the_kernels)
   second=(find_package_{from_archive,after_install} fetch_content_from_git add_subdirectory separate_includer

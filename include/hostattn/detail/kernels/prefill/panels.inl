@@ -128,12 +128,14 @@ class Panels {
     const Index count = least(kPackRows, count_of(p) - first);
     const Index channels = depth_ * arithmetic_.pack;
     const float scale = task_.problem->options.scale / q_factor_;
-    const std::byte* rows[kPackRows];
+    const std::byte* rows[kPackRows] = {};  // g++ 12 at -O3 cannot tell that `count` is positive, and would warn
     for (Index i = 0; i < count; ++i) rows[i] = queries_.row(rows_of(p)[first + i].query);
 
     Matrix words{scratch_.staging, tile_stride(channels)};
-    const bool whole =
-        q_factor_ == 1 && group_ == 1 && count == kPackRows && channels == geometry_.head_size && depth_ % kLanes == 0;
+    // A narrower panel never has that many rows. Unless told so, g++ 12 at -O3 warns of that impossible case.
+    constexpr bool kCanBeWhole = kPanelRows >= kPackRows;
+    const bool whole = kCanBeWhole && q_factor_ == 1 && group_ == 1 && count == kPackRows &&
+                       channels == geometry_.head_size && depth_ % kLanes == 0;
     if (whole && view_as_words(arithmetic_, queries_.format, rows[0], queries_.token_stride, words)) {
       F32Packer::pack_queries(words, channels, scale, *panel.state, first);
     } else {
