@@ -199,6 +199,12 @@ class CacheRows {
   [[nodiscard]] const std::byte* scales(Index token) const { return find(scales_, token); }
   [[nodiscard]] Index scale_stride() const { return scales_.strides[kChannelAxis]; }
 
+  // The factors, if all the tokens have the same ones; or null.
+  [[nodiscard]] const std::byte* shared_scales() const {
+    const bool vary = scales_.strides[kTokenAxis] != 0 || (pages_ != nullptr && scales_.strides[kBatchAxis] != 0);
+    return vary ? nullptr : scales_.origin;
+  }
+
   // As locate and for_each_run, over each token's first factor.
   void locate_scales(KeyRange tokens, const std::byte** scales) const { list(scales_, tokens, scales); }
 

@@ -40,7 +40,10 @@ HOSTATTN_INLINE Vec five_bit_levels(const T& block, Index channel, const std::in
 
 // The integers that a block's scale multiplies, for a vector of channels from channel c.
 HOSTATTN_INLINE Vec levels_of(const q8_0& block, Index c) { return load(block.codes + c); }
-HOSTATTN_INLINE Vec levels_of(const q4_0& block, Index c) { return four_bit_levels(block, c, kLevelsFromMinus8); }
+template <class = void>  // so that a back end may have a faster one
+HOSTATTN_INLINE Vec levels_of(const q4_0& block, Index c) {
+  return four_bit_levels(block, c, kLevelsFromMinus8);
+}
 HOSTATTN_INLINE Vec levels_of(const q4_1& block, Index c) { return four_bit_levels(block, c, kLevelsFrom0); }
 HOSTATTN_INLINE Vec levels_of(const q5_0& block, Index c) { return five_bit_levels(block, c, kLevelsFromMinus16); }
 HOSTATTN_INLINE Vec levels_of(const q5_1& block, Index c) { return five_bit_levels(block, c, kLevelsFrom0); }
@@ -54,8 +57,8 @@ struct Block<T, true> {
   static constexpr bool kHasOffset = std::is_same_v<T, q4_1> || std::is_same_v<T, q5_1>;
 
   HOSTATTN_INLINE static const T& at(const std::byte* block) { return *reinterpret_cast<const T*>(block); }
-  HOSTATTN_INLINE static float scale(const std::byte* block) { return load_scale(&at(block).scale); }
-  HOSTATTN_INLINE static float offset(const std::byte* block) { return load_scale(&at(block).offset); }
+  HOSTATTN_INLINE static Vec scale(const std::byte* block) { return load_scale(&at(block).scale); }
+  HOSTATTN_INLINE static Vec offset(const std::byte* block) { return load_scale(&at(block).offset); }
   HOSTATTN_INLINE static Vec load_codes(const std::byte* block, Index part) {
     return levels_of(at(block), part * kLanes);
   }
@@ -63,9 +66,9 @@ struct Block<T, true> {
   // The product is exact, so fusing it with the sum changes nothing. Rows are whole blocks, so no count is short.
   HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part, Index /*count*/ = kLanes) {
     if constexpr (kHasOffset) {
-      return multiply_add(load_codes(block, part), splat(scale(block)), splat(offset(block)));
+      return multiply_add(load_codes(block, part), scale(block), offset(block));
     } else {
-      return load_codes(block, part) * splat(scale(block));
+      return load_codes(block, part) * scale(block);
     }
   }
 };

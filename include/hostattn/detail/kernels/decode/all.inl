@@ -5,6 +5,8 @@
 #include <hostattn/detail/kernels/decode/tile.inl>
 #include <hostattn/detail/kernels/decode/staging.inl>
 #include <hostattn/detail/kernels/decode/float_products.inl>
+#include <hostattn/detail/kernels/decode/widened_products.inl>
+#include <hostattn/detail/kernels/decode/one_row_products.inl>
 #include <hostattn/detail/kernels/decode/bf16_products.inl>
 #include <hostattn/detail/kernels/decode/integer_packers.inl>
 #include <hostattn/detail/kernels/decode/integer_products.inl>

@@ -9,6 +9,8 @@ struct Bf16Products {
     static constexpr Index kBytes = kChannels * Index{sizeof(bf16)};
     static constexpr bool kHasAllLoops = true;
 
+    HOSTATTN_INLINE static Index block_stride(const DecodeTile& /*tile*/) { return kBytes; }
+
     HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) {
       Vec words;
       std::memcpy(&words, block + part * kLanes * 4, sizeof words);
@@ -52,7 +54,7 @@ struct Bf16Products {
 
   // Interleaving works within 16-byte segments. So of two vectors of outputs, the first has channels 0 to 3, 8 to 11
   // and so on, and the second has those between.
-  static void order_output(float* output, Index channels) {
+  static void finish_output(float* output, Index channels) {
     for (Index c = 0; c < channels; c += Index{2} * kLanes) {
       float mixed[2][kSegments][4];
       std::memcpy(mixed, output + c, sizeof mixed);
@@ -81,7 +83,7 @@ struct Bf16Products {
       HOSTATTN_UNROLL
       for (Index i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
       HOSTATTN_NO_UNROLL
-      for (Index pair = 0; pair < kDecodeTile / 2; ++pair) {
+      for (Index pair = tile.needed.begin / 2, end = tile.needed.end / 2; pair < end; ++pair) {
         cursor.step();
         const std::byte* even = rows[2 * pair] + offset;
         const std::byte* odd = rows[2 * pair + 1] + offset;
@@ -107,7 +109,8 @@ struct Bf16Products {
 template <class Dot>
 inline constexpr DecodeProducts kBf16Products{Compute::bf16,
                                               0,
+                                              true,
                                               Bf16Products<Dot>::prepare_query,
                                               Bf16Products<Dot>::qk,
                                               Bf16Products<Dot>::pv,
-                                              Bf16Products<Dot>::order_output};
+                                              Bf16Products<Dot>::finish_output};

@@ -31,16 +31,29 @@ inline const DecodeProducts* dot_products(const KernelChoice& kernels, DType dty
   return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype);
 }
 
+// For the types that take several instructions to widen. Each group of rows would widen them again, and with vectors of
+// less than a block of 16 channels, only Q8_0 is cheap enough to widen in registers for even one group.
+template <class T>
+const DecodeProducts* dear_type_products(Index rows) {
+  if constexpr (is_block_type(dtype_of<T>)) {
+    if (rows == 1) return &kOneRowProducts<T>;
+  }
+  if constexpr (kLanes == kNzBlock || std::is_same_v<T, q8_0>) {
+    if (InRowGroups<FloatProducts<T>>::next_group(rows) == rows) return &kFloatProducts<T>;
+  }
+  return &kWidenedProducts<T>;
+}
+
 template <bool kNarrowTypes = kWidensInRegisters>
-const DecodeProducts* float_products(DType dtype) {
+const DecodeProducts* float_products(DType dtype, [[maybe_unused]] Index rows) {
   if constexpr (kNarrowTypes) {
     if (dtype == DType::f16) return &kFloatProducts<f16>;
     if (dtype == DType::bf16) return &kFloatProducts<bf16>;
-    if (dtype == DType::q8_0) return &kFloatProducts<q8_0>;
-    if (dtype == DType::q4_0) return &kFloatProducts<q4_0>;
+    if (dtype == DType::q8_0) return dear_type_products<q8_0>(rows);
+    if (dtype == DType::q4_0) return dear_type_products<q4_0>(rows);
     if (dtype == DType::int8) return &kFloatProducts<std::int8_t>;
-    if (dtype == DType::fp8_e4m3) return &kFloatProducts<fp8_e4m3>;
-    if (dtype == DType::fp8_e5m2) return &kFloatProducts<fp8_e5m2>;
+    if (dtype == DType::fp8_e4m3) return dear_type_products<fp8_e4m3>(rows);
+    if (dtype == DType::fp8_e5m2) return dear_type_products<fp8_e5m2>(rows);
   }
   return dtype == DType::f32 ? &kFloatProducts<float> : nullptr;
 }
@@ -51,7 +64,7 @@ inline const DecodeProducts* products_for(const KernelChoice& kernels, const Cac
   if (cache.scaling() == Scaling::by_page_and_channel) return nullptr;
   const DType dtype = cache.format().dtype;
   const DecodeProducts* dots = channels % kSquareSide == 0 ? dot_products(kernels, dtype, rows) : nullptr;
-  return dots != nullptr ? dots : float_products(dtype);
+  return dots != nullptr ? dots : float_products(dtype, rows);
 }
 
 // The coarser of the compute types of QK and PV. With very few rows, both are f32 all the same.
@@ -80,13 +93,14 @@ struct KeyTime {
 inline constexpr KeyTime kDecodeTimes[] = {{150, 33}, {150, 22}, {250, 17}, {100, 19}};
 inline constexpr KeyTime kPrefillTimes[] = {{400, 26}, {460, 14}, {450, 12}, {330, 12}};
 
-// Decode in f32 widens a quantised cache again for each group of rows. Measured on Skylake, beside the f32 entries.
-inline constexpr KeyTime kQuantisedF32DecodeTime{100, 52};
+// Decode in f32 over any type but f32 and f16, whose widening competes with the multiply-adds. Measured on Zen 3.
+inline constexpr KeyTime kWideningDecodeTime{240, 33};
 
 inline KeyTime decode_time(const Problem& problem) {
   const Compute compute = decode_compute(problem);
-  const bool is_quantised = problem.geometry.batch != 0 && is_block_type(view_of(problem.k, 0).dtype);
-  return compute == Compute::f32 && is_quantised ? kQuantisedF32DecodeTime : kDecodeTimes[static_cast<int>(compute)];
+  const DType dtype = problem.geometry.batch != 0 ? view_of(problem.k, 0).dtype : DType::f32;
+  const bool widens = compute == Compute::f32 && dtype != DType::f32 && dtype != DType::f16;
+  return widens ? kWideningDecodeTime : kDecodeTimes[static_cast<int>(compute)];
 }
 
 // On plain AVX-512, integer products take as many instructions as f32's.

@@ -12,7 +12,7 @@ class Decode {
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
         values_(task, task.problem->v, task.problem->geometry.value_size, scratch),
         ahead_(scratch.addresses),
-        prefetches_(!is_short(task) || mask_.key_list != nullptr),
+        prefetches_(!is_short(task) && mask_.key_list == nullptr),
         head_count_(count_joint_heads()) {
     for (Index h = 0; h < head_count_; ++h) heads_[h] = DecodeHead(task, h, scratch, keys_, values_);
   }
@@ -138,7 +138,7 @@ class Decode {
   Prefetcher ahead_;
   KeyRange listed_{};      // the keys in its list
   Index key_entries_ = 0;  // and how many of the entries are K's
-  bool prefetches_;        // a list's keys are scattered, so even a few are worth it
+  bool prefetches_;        // not a list's scattered keys, which the readers load a tile at a time
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];
 };

@@ -11,6 +11,7 @@ struct Widening {
   // Each loop costs every includer time to compile, so the types of a byte or less get no loop for rare shapes.
   static constexpr bool kHasAllLoops = kBytes >= 2 * kChannels;
 
+  HOSTATTN_INLINE static Index block_stride(const DecodeTile& tile) { return tile.block_stride; }
   HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) { return Block<T>::load_part(block, part); }
   HOSTATTN_INLINE static Vec add_product(Vec sum, Vec a, Vec b) { return multiply_add(a, b, sum); }
 };
@@ -52,9 +53,10 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
   constexpr Index kKeys = kRegisterColumns<kRows>;
   constexpr Index kSums = round_up(kRows * kKeys, 4);
   constexpr Index kSlotBytes = kQuerySlot / Reading::kChannels * Reading::kBytes;
-  const Index row_end = tile.channels / Reading::kChannels * Reading::kBytes;
+  const Index stride = Reading::block_stride(tile);
+  const Index channels = tile.channels;
   Prefetcher::Cursor<kKeys * kSlotBytes> cursor(ahead, kQuerySlot * kKeys * kRows);
-  for (Index j = 0; j < kDecodeTile; j += kKeys) {
+  for (Index j = tile.needed.begin, end = tile.needed.end; j < end; j += kKeys) {
     const std::byte* keys[kKeys];
     HOSTATTN_UNROLL
     for (Index key = 0; key < kKeys; ++key) keys[key] = tile.rows[j + key] + tile.offset;
@@ -63,10 +65,12 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
     for (Vec& sum : sums) sum = zeros();
     const float* slot = queries.data;
     Index offset = 0;
-    if constexpr (kRows == 1 && Reading::kChannels == kNzBlock && Reading::kHasAllLoops) {
-      // One row only waits for memory, which is fastest if it is read in address order.
+    Index left = channels;
+    if constexpr (kRows == 1 && kLanes == kNzBlock && Reading::kChannels == kNzBlock && Reading::kHasAllLoops) {
+      // One row only waits for memory, which is fastest if it is read in address order. With narrower vectors, the
+      // longer chain of dependent sums costs more than that gains.
       HOSTATTN_NO_UNROLL
-      for (; offset + kKeys * kSlotBytes <= row_end; offset += kKeys * kSlotBytes, slot += kKeys * queries.stride) {
+      for (; stride == Reading::kBytes && left >= kKeys * kQuerySlot; left -= kKeys * kQuerySlot) {
         HOSTATTN_UNROLL
         for (Index key = 0; key < kKeys; ++key) {
           cursor.step();
@@ -76,15 +80,18 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
             sums[key] = Reading::add_product(sums[key], query, Reading::load_part(keys[key] + offset, i));
           }
         }
+        offset += kKeys * kSlotBytes;
+        slot += kKeys * queries.stride;
       }
     }
     // A step is a slot, unless it is the half that some head sizes end with.
     HOSTATTN_NO_UNROLL
-    for (; offset < row_end; offset += kSlotBytes, slot += queries.stride) {
+    for (; left > 0; left -= kQuerySlot, offset += stride, slot += queries.stride) {
       add_key_block<Reading, kRows>(keys, offset, slot, sums);
       if constexpr (Reading::kChannels < kQuerySlot) {
-        if (offset + Reading::kBytes == row_end) break;
-        add_key_block<Reading, kRows>(keys, offset + Reading::kBytes, slot + Reading::kChannels, sums);
+        if (left < kQuerySlot) break;
+        offset += stride;
+        add_key_block<Reading, kRows>(keys, offset, slot + Reading::kChannels, sums);
       }
       cursor.step();
     }
@@ -125,12 +132,13 @@ struct InRowGroups {
     }
   }
 
- private:
+  // How many of the rows that are left go together next.
   static Index next_group(Index left) {
     if (!Products::Reading::kHasAllLoops) return left >= kDecodeRows ? kDecodeRows : least(left, 2);
     return left > kDecodeRows && left < Index{2} * kDecodeRows ? (left + 1) / 2 : least(left, kDecodeRows);
   }
 
+ private:
   template <bool kIsPv, int kRows = kDecodeRows>
   HOSTATTN_INLINE static void call(Index count, const DecodeTile& tile, Matrix by_channel, float* by_key,
                                    Prefetcher& ahead) {
@@ -175,20 +183,21 @@ struct FloatProducts {
     for (; c + kWidth <= tile.channels; c += kWidth) {
       Prefetcher::Cursor<kKeys * kBytes> cursor(ahead, kKeys * kWidth * kRows);
       const std::byte* const* rows = tile.rows;
-      const Index offset = tile.offset + c / Reading::kChannels * Reading::kBytes;
+      const Index stride = tile.block_stride;
+      const Index offset = tile.offset + c / Reading::kChannels * stride;
       const Index first_part = kVectors >= kParts ? 0 : c / kLanes % kParts;
       Vec sums[kRows][kVectors];
       HOSTATTN_UNROLL
       for (Index i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
       HOSTATTN_NO_UNROLL
-      for (Index first = 0; first < kDecodeTile; first += kKeys) {
+      for (Index first = tile.needed.begin, end = tile.needed.end; first < end; first += kKeys) {
         cursor.step();
         HOSTATTN_UNROLL
         for (Index n = 0; n < kKeys * kVectors; ++n) {
           const Index j = first + n / kVectors;
           const Index i = n % kVectors;
           const std::byte* strip = rows[j] + offset;
-          const Vec v = Reading::load_part(strip + i / kParts * Reading::kBytes, first_part + i % kParts);
+          const Vec v = Reading::load_part(strip + i / kParts * stride, first_part + i % kParts);
           HOSTATTN_UNROLL
           for (Index r = 0; r < kRows; ++r)
             sums[r][i] = multiply_add(splat(weights[r * kDecodeTile + j]), v, sums[r][i]);
@@ -202,4 +211,4 @@ struct FloatProducts {
 
 template <class T>
 inline constexpr DecodeProducts kFloatProducts{
-    Compute::f32, 0, scale_query, InRowGroups<FloatProducts<T>>::qk, InRowGroups<FloatProducts<T>>::pv, nullptr};
+    Compute::f32, 0, false, scale_query, InRowGroups<FloatProducts<T>>::qk, InRowGroups<FloatProducts<T>>::pv, nullptr};

@@ -20,7 +20,8 @@ class DecodeHead {
     state_ = scratch.state.from_row(head * count, keys.channels());
     rows_ = {count,           {state_.queries, count * kQuerySlot},
              state_.outputs,  scratch.scores,
-             scratch.weights, state_.rounded_sums};
+             scratch.weights, state_.rounded_sums,
+             scratch.wide};
     bias_ = {scratch.bias, kDecodeTile};
     list_rows(task_, state_.rows);
     MaskTensors(*mask_).trim(state_.rows, count);
@@ -72,8 +73,8 @@ class DecodeHead {
 
   void finish() const {
     const ResultWriter results(task_);
-    if (const auto order_output = values_->products().order_output) {
-      for (Index r = 0; r < rows_.count; ++r) order_output(rows_.outputs[r], values_->channels());
+    if (const auto finish_output = values_->products().finish_output) {
+      for (Index r = 0; r < rows_.count; ++r) finish_output(rows_.outputs[r], values_->channels());
     }
     if (values_->scaling() == Scaling::by_channel) values_->apply_channel_scales(head_, rows_.outputs, rows_.count);
     for (Index r = 0; r < rows_.count; ++r) {
@@ -175,14 +176,14 @@ class DecodeHead {
 
   // PV for one row at a time, each with zeros in place of the values that it does not see.
   HOSTATTN_COLD void add_visible_values(Prefetcher& ahead) const {
-    const DecodeTile& all = values_->open(head_, ahead);
+    const DecodeTile& all = values_->open_dense(head_, ahead);
     const std::byte* visible[kDecodeTile];
     for (Index r = 0; r < rows_.count; ++r) {
       for (Index j = 0; j < kDecodeTile; ++j) {
         const bool is_hidden = rows_.scores[r * kDecodeTile + j] == kHidden;
         visible[j] = is_hidden ? reinterpret_cast<const std::byte*>(kZeroRow) : all.rows[j] + all.offset;
       }
-      values_->products().pv({visible, 0, all.channels}, rows_.slice(r, 1), ahead);
+      values_->products().pv({visible, 0, all.channels, all.block_stride, all.needed}, rows_.slice(r, 1), ahead);
     }
   }
 

@@ -52,7 +52,7 @@ HOSTATTN_NOINLINE void multiply_square(const float* slots, Index rows, const Squ
     }
   }
   if constexpr (kRows > 1) {
-    if (rows != 0) multiply_square<Ops, kRows / 2>(slots, rows, square, column_factors, to, ahead);
+    if (rows != 0) multiply_square<Ops, least(kRows - 1, 4)>(slots, rows, square, column_factors, to, ahead);
   }
 }
 
@@ -157,5 +157,5 @@ class IntegerProducts {
 
  public:
   static constexpr DecodeProducts kProducts{
-      kIntegerCompute<Dot>, kPackingRows + kScaleRows, prepare_query, qk, pv, nullptr};
+      kIntegerCompute<Dot>, kPackingRows + kScaleRows, true, prepare_query, qk, pv, nullptr};
 };

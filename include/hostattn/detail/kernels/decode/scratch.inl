@@ -27,9 +27,9 @@ struct DecodeScratch {
   DecodeState state;
   float* scores;  // [row of one head][kDecodeTile]
   float* weights;
-  float* bias;                // from mask tensors
-  float* tile;                // a staged or widened tile of K, and then of V
-  std::byte* columns;         // the same, on its way from a transposed cache
+  float* bias;    // from mask tensors
+  float* tile;    // a staged or widened tile of K, and then of V
+  WideRows wide;  // the same, as the products widen it; before that, a tile on its way from a transposed cache
   std::uintptr_t* addresses;  // to prefetch
 };
 
@@ -48,7 +48,8 @@ inline DecodeScratch lay_out_decode_scratch(Arena& arena, const Geometry& geomet
   scratch.weights = arena.take<float>(rows * kDecodeTile);
   scratch.bias = arena.take<float>(rows * kDecodeTile);
   scratch.tile = arena.take<float>(kDecodeTile * tile_stride(channels));
-  scratch.columns = arena.take<std::byte>(round_up(channels, 64) * kDecodeTile * Index{sizeof(float)});
+  scratch.wide = {arena.take<std::byte>(kDecodeTile * tile_stride(channels) * Index{sizeof(float)}),
+                  arena.take<const std::byte*>(kDecodeTile)};
   scratch.addresses = arena.take<std::uintptr_t>(Prefetcher::kStorage);
   return scratch;
 }

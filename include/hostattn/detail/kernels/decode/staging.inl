@@ -21,6 +21,15 @@ HOSTATTN_INLINE void transpose_segments(Bytes (&x)[16 / kSize]) {
   if constexpr (kSize == 1) shuffle_segments<kSize>(x);
 }
 
+// Copies a power of two of bytes, in whole vectors if it can. Left to itself, g++ copies 16 bytes at a time.
+template <Index kBytes>
+HOSTATTN_INLINE void copy_bytes(std::byte* to, const std::byte* from) {
+  constexpr Index kVector = sizeof(Bytes);
+  HOSTATTN_UNROLL
+  for (Index i = 0; i + kVector <= kBytes; i += kVector) store_bytes(to + i, load_bytes(from + i));
+  if constexpr (kBytes < kVector) std::memcpy(to, from, kBytes);
+}
+
 // Rows of bytes in scratch memory.
 struct ByteRows {
   std::byte* data;
@@ -34,7 +43,7 @@ struct ByteRows {
 template <std::size_t kSize>
 class ColumnStager {
  public:
-  // Key `keys.begin` goes to row `first`. `columns` has room for the channels, rounded up to 64, as floats.
+  // Key `keys.begin` goes to row `first`. `columns` has room for a tile of floats, with its padding.
   static void stage(const CacheRows& cache, KeyRange keys, Index first, Index channels, std::byte* columns, ByteRows to,
                     Prefetcher& ahead) {
     std::byte* next = columns + first * kElement;
@@ -59,7 +68,7 @@ class ColumnStager {
     for (; c + 4 <= channels.count; c += 4) {
       cursor.step();
       HOSTATTN_UNROLL
-      for (Index i = c; i < c + 4; ++i) std::memcpy(to + i * kColumn, from + i * channels.stride, kBytes);
+      for (Index i = c; i < c + 4; ++i) copy_bytes<kBytes>(to + i * kColumn, from + i * channels.stride);
     }
     for (; c < channels.count; ++c) std::memcpy(to + c * kColumn, from + c * channels.stride, kBytes);
   }
@@ -125,7 +134,13 @@ HOSTATTN_NOINLINE void stage_blocks_of(const RowFormat& format, const DecodeTile
     for (Index first = 0; first < kDecodeTile; first += 8) {
       cursor.step();
       HOSTATTN_UNROLL
-      for (Index j = 0; j < 8; ++j, place += to.stride) std::memcpy(place, rows[first + j] + offset, as_size(bytes));
+      for (Index j = 0; j < 8; ++j, place += to.stride) {
+        if constexpr (kBytes != 0) {
+          copy_bytes<kBytes>(place, rows[first + j] + offset);
+        } else {
+          std::memcpy(place, rows[first + j] + offset, as_size(bytes));
+        }
+      }
     }
   }
 }

@@ -1,14 +1,17 @@
 // What the decode kernel hands to its two products, QK and PV: a tile of the cache, and the rows of one KV head.
 
 inline constexpr Index kDecodeTile = 32;  // keys
+inline constexpr Index kKeyStep = 4;      // the most keys that a loop takes at once
 inline constexpr Index kMaxDecodeRows = 48;
 
-// kDecodeTile rows of K or V. That of key j starts at `rows[j] + offset`, and has no gaps. Where a tile
-// has fewer keys, the other pointers repeat a valid one, so that no loop has a tail.
+// kDecodeTile rows of K or V. That of key j starts at `rows[j] + offset`. Where a tile has fewer keys, the other
+// pointers repeat a valid one, so that no loop has a tail.
 struct DecodeTile {
   const std::byte* const* rows;
   Index offset;
-  Index channels;  // a multiple of 16
+  Index channels;      // a multiple of 16
+  Index block_stride;  // as in RowFormat; a block itself has no gaps
+  KeyRange needed;     // in whole steps; the products may skip the other rows, whose keys are hidden
 };
 
 // Queries lie in slots of 32 channels, as [slot][row], so that the loops over rows need only one pointer.
@@ -18,6 +21,12 @@ static_assert(kDecodeTile == kQuerySlot, "a row's weights are a slot too");
 // A slot of narrower numbers has them at its start, and at this index a float that multiplies their products.
 inline constexpr Index kFactorInSlot = kQuerySlot / 2;
 
+// Room for a tile in f32, and for a pointer to each of its rows.
+struct WideRows {
+  std::byte* data;
+  const std::byte** rows;
+};
+
 // Query rows. Scores and weights have the keys in the lanes, so the softmax needs no horizontal step.
 struct DecodeRows {
   Index count;
@@ -26,6 +35,7 @@ struct DecodeRows {
   float* scores;        // [row][kDecodeTile]
   float* weights;       // the same
   float* rounded_sums;  // [row][kLanes]: a PV that rounds the weights to bf16 adds them here
+  WideRows wide;        // for products that widen the tile first
 
   [[nodiscard]] HOSTATTN_INLINE DecodeRows slice(Index first, Index rows) const {
     const Index index = first * kDecodeTile;
@@ -34,7 +44,8 @@ struct DecodeRows {
             outputs.from_row(first),
             scores + index,
             weights + index,
-            rounded_sums + first * kLanes};
+            rounded_sums + first * kLanes,
+            wide};
   }
 };
 
@@ -42,17 +53,18 @@ struct DecodeRows {
 // QK and PV tell `ahead` of their work, which is `(rows + extra_rows) * kDecodeTile * channels`.
 struct DecodeProducts {
   Compute compute;
-  Index extra_rows;  // the cost of unpacking a tile, if it is apart from the multiplication
+  Index extra_rows;       // the cost of unpacking a tile, if it is apart from the multiplication
+  bool needs_dense_rows;  // or else a row's blocks may lie apart, as in NZ
 
   // Turns a slot of floats, in place, into the form that `qk` reads, and folds the softmax scale into it.
   void (*prepare_query)(float* slot, float scale);
 
-  // scores[r][j] = queries[r] . key j
+  // scores[r][j] = queries[r] . key j, for the needed keys at least
   void (*qk)(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead);
 
   // outputs[r] += the sum over j of weights[r][j] * value j
   void (*pv)(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead);
 
-  // Puts a finished row's channels in order. It is null if `pv` keeps them so.
-  void (*order_output)(float* output, Index channels);
+  // Puts a finished row's channels in order and to scale. It is null if `pv` keeps them so.
+  void (*finish_output)(float* output, Index channels);
 };

@@ -1,4 +1,4 @@
-// Walks K or V a tile at a time, in a few neighbouring KV heads, and presents each tile as dense rows of the type that
+// Walks K or V a tile at a time, in a few neighbouring KV heads, and presents each tile as rows of the type that
 // its products read.
 
 class TileReader {
@@ -10,7 +10,7 @@ class TileReader {
         padded_channels_(round_up(channels, kNzBlock)),
         row_bytes_(row_bytes(cache_.format().dtype, channels)),
         copy_{scratch.tile, tile_stride(channels)},
-        columns_(scratch.columns) {
+        columns_(scratch.wide.data) {
     const RowFormat& format = cache_.format();
     const Index block = block_bytes(format.dtype);
     if (!has_dense_blocks(format)) {
@@ -23,9 +23,17 @@ class TileReader {
       access_ = Access::by_rows;
     }
     piece_bytes_ = row_bytes_ / pieces_.count;
-    if (products_ != nullptr) return;
-    access_ = Access::widened;
-    products_ = &kFloatProducts<float>;
+    if (products_ == nullptr) {
+      access_ = Access::widened;
+      products_ = &kFloatProducts<float>;
+    }
+    // Copying scattered rows by blocks or by columns keeps as many misses in flight as `touch` does.
+    const bool is_scattered = task.problem->mask.key_list != nullptr;
+    touches_ = is_scattered && pieces_.count == 1;
+    is_in_place_ =
+        access_ == Access::in_place || (access_ == Access::by_blocks && !products_->needs_dense_rows && !is_scattered);
+    tile_.block_stride = format.block_stride;
+    copied_tile_.block_stride = block_bytes(access_ == Access::widened ? DType::f32 : format.dtype);
   }
 
   TileReader(const TileReader&) = delete;
@@ -51,8 +59,9 @@ class TileReader {
 
   // What `open` and a product tell a Prefetcher of, for one tile of one head.
   [[nodiscard]] Index work(Index rows) const {
-    constexpr Index kOpeningRows[] = {0, kBlockStagingRows, kBlockStagingRows, kColumnStagingRows, kWideningRows};
-    return (rows + products_->extra_rows + kOpeningRows[static_cast<int>(access_)]) * kDecodeTile * padded_channels_;
+    constexpr Index kCopyingRows[] = {0, kBlockStagingRows, kBlockStagingRows, kColumnStagingRows, kWideningRows};
+    const Index copying_rows = is_in_place_ ? 0 : kCopyingRows[static_cast<int>(access_)];
+    return (rows + products_->extra_rows + copying_rows) * kDecodeTile * padded_channels_;
   }
 
   // Lists the bytes of these keys, in the first few heads.
@@ -82,21 +91,33 @@ class TileReader {
     offset_ = keeps_pointers ? offset_ + (start - start_) * token_stride_ : 0;
     start_ = start;
     keys_ = keys;
-    if (!keeps_pointers && access_ < Access::by_columns) locate();
+    tile_.needed =
+        copied_tile_.needed = {round_down(keys.begin - start, kKeyStep), round_up(keys.end - start, kKeyStep)};
+    if (!keeps_pointers && (access_ < Access::by_columns || touches_)) locate();
   }
 
   // `head` counts from the first. K and V share the memory for copies, so a tile lasts until either is opened again.
   HOSTATTN_INLINE const DecodeTile& open(Index head, Prefetcher& ahead) {
     tile_.offset = offset_ + head * cache_.head_stride();
-    if (access_ == Access::in_place) return tile_;
-    copy(head, ahead);
-    return copied_tile_;
+    if (touches_) touch();
+    return is_in_place_ ? tile_ : copy(head, ahead);
   }
 
-  // For Scaling::by_token. What lies outside the tile's keys is 0.
+  // The same, but each row's blocks follow one another.
+  const DecodeTile& open_dense(Index head, Prefetcher& ahead) {
+    const DecodeTile& tile = open(head, ahead);
+    return is_in_place_ && access_ == Access::by_blocks ? copy(head, ahead) : tile;
+  }
+
+  // For Scaling::by_token. No scale of a key outside the tile's keys is read.
   void read_token_scales(Index head, float* scales) const {
+    const CacheRows cache = cache_.skip_heads(head);
+    if (const std::byte* shared = cache.shared_scales()) {
+      for (Index j = 0; j < kDecodeTile; j += kLanes) store(scales + j, splat(float_at(shared)));
+      return;
+    }
     if (length(keys_) != kDecodeTile) clear(scales, kDecodeTile);
-    cache_.skip_heads(head).read_token_scales(keys_, scales + (keys_.begin - start_));
+    cache.read_token_scales(keys_, scales + (keys_.begin - start_));
   }
 
   // For Scaling::by_channel: multiplies rows by the scales. It uses the first row of the memory for copies.
@@ -110,7 +131,8 @@ class TileReader {
   }
 
  private:
-  // The three in the middle are staged, in their own type. A type without products of its own is widened to f32.
+  // The three in the middle are staged, in their own type, though most products can read blocks where they lie. A type
+  // without products of its own is widened to f32.
   enum class Access { in_place, by_rows, by_blocks, by_columns, widened };
 
   static constexpr Index kWideningRows = 2;  // about as much work as the products are for this many rows
@@ -126,7 +148,24 @@ class TileReader {
     }
   };
 
-  HOSTATTN_NOINLINE void copy(Index head, Prefetcher& ahead) {
+  // Loads a byte from each cache line of the tile, which puts all their misses in flight at once. It stands in for
+  // prefetching where the keys are scattered: most rows then miss the TLB as well, so prefetches come faster than they
+  // are served, and Zen 3 drops those that find no room.
+  HOSTATTN_NOINLINE void touch() const {
+    constexpr Index kLines = 4;  // of a row, in a step
+    for (Index first = 0; first < row_bytes_; first += kLines * kCacheLine) {
+      Index offsets[kLines];
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kLines; ++i) offsets[i] = tile_.offset + least(first + i * kCacheLine, row_bytes_ - 1);
+      for (Index j = tile_.needed.begin, end = tile_.needed.end; j < end; ++j) {
+        const volatile std::byte* row = rows_[j];
+        HOSTATTN_UNROLL
+        for (const Index offset : offsets) [[maybe_unused]] const std::byte loaded = row[offset];
+      }
+    }
+  }
+
+  HOSTATTN_NOINLINE const DecodeTile& copy(Index head, Prefetcher& ahead) {
     const ByteRows to{reinterpret_cast<std::byte*>(copy_.data), copy_.stride * Index{sizeof(float)}};
     const KeyRange indices{keys_.begin - start_, keys_.end - start_};
     if (access_ == Access::by_rows) stage_rows(cache_.format().dtype, tile_, channels_, to, ahead);
@@ -139,6 +178,7 @@ class TileReader {
       for (Index j = 0; j < kDecodeTile; ++j) copied_rows_[j] = to[clamp(j, indices.begin, indices.end - 1)];
       copied_ = indices;
     }
+    return copied_tile_;
   }
 
   void widen(const CacheRows& cache, Prefetcher& ahead) const {
@@ -169,6 +209,8 @@ class TileReader {
   Matrix copy_;
   std::byte* columns_;
   Access access_ = Access::in_place;
+  bool is_in_place_;
+  bool touches_;
   Repeat pieces_{1, 0};  // of a row, which lie apart in NZ or in a transposed cache
   Index piece_bytes_ = 0;
   Index token_stride_ = 0;
@@ -180,6 +222,6 @@ class TileReader {
   const std::byte* rows_[kDecodeTile];
   KeyRange copied_{};  // the indices that `copied_rows_` was made for
   const std::byte* copied_rows_[kDecodeTile];
-  DecodeTile tile_{rows_, 0, padded_channels_};
-  DecodeTile copied_tile_{copied_rows_, 0, padded_channels_};
+  DecodeTile tile_{rows_, 0, padded_channels_, 0, {}};
+  DecodeTile copied_tile_{copied_rows_, 0, padded_channels_, 0, {}};
 };

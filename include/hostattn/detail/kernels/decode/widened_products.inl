@@ -1,0 +1,67 @@
+// QK and PV on a copy of the tile in a wider type. That pays when a type is dear to widen in registers, or when several
+// groups of rows would each widen it again.
+
+// fp8 becomes f16, whole vectors of 16-bit numbers at a time. Any other type becomes f32.
+template <class T>
+struct WidenedProducts {
+  static constexpr bool kIsFp8 = std::is_same_v<T, fp8_e4m3> || std::is_same_v<T, fp8_e5m2>;
+  using Wide = std::conditional_t<kIsFp8, f16, float>;
+  using Products = InRowGroups<FloatProducts<Wide>>;
+
+  // The copy is too small by this factor, which the scores and the outputs make up for.
+  static constexpr float kFactor = std::is_same_v<T, fp8_e4m3> ? 256 : 1;
+  static constexpr Index kExtraRows = kIsFp8 ? 1 : 2;
+
+  HOSTATTN_INLINE static void widen_block(const std::byte* block, Wide* to) {
+    if constexpr (kIsFp8) {
+      store_as_f16(to, reinterpret_cast<const T*>(block));
+    } else {
+      Vec parts[Block<T>::kParts];  // all are loaded first, or each store would force the scale to be read again
+      HOSTATTN_UNROLL
+      for (Index part = 0; part < Block<T>::kParts; ++part) parts[part] = Block<T>::load_part(block, part);
+      HOSTATTN_UNROLL
+      for (Index part = 0; part < Block<T>::kParts; ++part) store(to + part * kLanes, parts[part]);
+    }
+  }
+
+  HOSTATTN_NOINLINE static DecodeTile widen(const DecodeTile& tile, const WideRows& copy, Prefetcher& ahead) {
+    constexpr Index kChannels = Block<T>::kChannels;
+    const Index channels = tile.channels;
+    const Index stride = tile.block_stride;
+    const Index wide_stride = tile_stride(channels);
+    Prefetcher::Cursor<256> cursor(ahead, kExtraRows * kKeyStep * kChannels);
+    for (Index j = tile.needed.begin, end = tile.needed.end; j < end; j += kKeyStep) {
+      const std::byte* from[kKeyStep];
+      Wide* to = reinterpret_cast<Wide*>(copy.data) + j * wide_stride;
+      HOSTATTN_UNROLL
+      for (Index key = 0; key < kKeyStep; ++key) {
+        from[key] = tile.rows[j + key];
+        copy.rows[j + key] = reinterpret_cast<const std::byte*>(to + key * wide_stride);
+      }
+      HOSTATTN_NO_UNROLL
+      for (Index c = 0, offset = tile.offset; c < channels; c += kChannels, offset += stride) {
+        cursor.step();
+        HOSTATTN_UNROLL
+        for (Index key = 0; key < kKeyStep; ++key) widen_block(from[key] + offset, to + key * wide_stride + c);
+      }
+    }
+    return {copy.rows, 0, channels, kNzBlock * Index{sizeof(Wide)}, tile.needed};
+  }
+
+  static void multiply(float* numbers, Index count) {
+    for (Index i = 0; i < count; i += kLanes) store(numbers + i, load(numbers + i) * splat(kFactor));
+  }
+
+  static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
+    Products::qk(widen(keys, rows.wide, ahead), rows, ahead);
+    if constexpr (kFactor != 1) multiply(rows.scores, rows.count * kDecodeTile);
+  }
+
+  static void pv(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead) {
+    Products::pv(widen(values, rows.wide, ahead), rows, ahead);
+  }
+};
+
+template <class T, class Of = WidenedProducts<T>>
+inline constexpr DecodeProducts kWidenedProducts{
+    Compute::f32, Of::kExtraRows, false, scale_query, Of::qk, Of::pv, Of::kFactor != 1 ? Of::multiply : nullptr};
