@@ -11,7 +11,7 @@ class Decode {
         rows_(scratch.state.rows),
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
         values_(task, task.problem->v, task.problem->geometry.value_size, scratch),
-        ahead_(scratch.addresses),
+        ahead_(*scratch.prefetch_list),
         prefetches_(!is_short(task) && mask_.key_list == nullptr),
         head_count_(count_joint_heads()) {
     for (Index h = 0; h < head_count_; ++h) heads_[h] = DecodeHead(task, h, scratch, keys_, values_);
@@ -78,7 +78,7 @@ class Decode {
     const bool has_same_shape =
         key_bytes != 0 && value_bytes != 0 && !is_empty(keys) && length(keys) == length(listed_);
     listed_ = keys;
-    if (has_same_shape) return ahead_.shift(key_entries_, key_bytes, value_bytes);
+    if (has_same_shape) return ahead_.shift(key_bytes, value_bytes);
     list_anew(keys, work);
   }
 
@@ -87,9 +87,9 @@ class Decode {
     if (mask_.has_gaps) keys = next_keys(keys, kMaxExtent);
     if (is_empty(keys)) return;
     keys_.list_bytes(keys, head_count_, ahead_);
-    key_entries_ = ahead_.count();
+    const Index key_runs = ahead_.run_count();
     values_.list_bytes(keys, head_count_, ahead_);
-    ahead_.spread_over(work);
+    ahead_.start(key_runs, work);
   }
 
   // Where prefetching stops: after `keys`, or in those that this thread takes next, as far as the rows see them.
@@ -106,7 +106,7 @@ class Decode {
     const Index span = prefetch_span();
     const Index distance = prefetch_distance(span);
     const Index work = span / kDecodeTile * (end_head - first_head) *
-                       (keys_.work(rows) + rows * DecodeHead::kSoftmaxWork + values_.work(rows));
+                       (keys_.work(rows) + values_.work(rows));
     const bool prefetches = prefetches_ && hidden == HiddenValues::multiplied;
     KeyRange unlisted{keys.begin, prefetch_end(keys)};
     if (!mask_.has_gaps) {
@@ -137,7 +137,6 @@ class Decode {
   TileReader values_;
   Prefetcher ahead_;
   KeyRange listed_{};      // the keys in its list
-  Index key_entries_ = 0;  // and how many of the entries are K's
   bool prefetches_;        // not a list's scattered keys, which the readers load a tile at a time
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];

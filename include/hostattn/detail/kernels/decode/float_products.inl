@@ -69,14 +69,15 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
     if constexpr (kRows == 1 && kLanes == kNzBlock && Reading::kChannels == kNzBlock && Reading::kHasAllLoops) {
       // One row only waits for memory, which is fastest if it is read in address order. With narrower vectors, the
       // longer chain of dependent sums costs more than that gains.
+      const bool is_dense = stride == Reading::kBytes && queries.stride == kQuerySlot;
       HOSTATTN_NO_UNROLL
-      for (; stride == Reading::kBytes && left >= kKeys * kQuerySlot; left -= kKeys * kQuerySlot) {
+      for (; is_dense && left >= kKeys * kQuerySlot; left -= kKeys * kQuerySlot) {
         HOSTATTN_UNROLL
         for (Index key = 0; key < kKeys; ++key) {
           cursor.step();
           HOSTATTN_UNROLL
           for (Index i = 0; i < kKeys * kQuerySlot / kLanes; ++i) {
-            const Vec query = load(slot + i * kLanes / kQuerySlot * queries.stride + i * kLanes % kQuerySlot);
+            const Vec query = load(slot + i * kLanes);
             sums[key] = Reading::add_product(sums[key], query, Reading::load_part(keys[key] + offset, i));
           }
         }

@@ -8,9 +8,6 @@ enum class HiddenValues { multiplied, replaced };
 
 class DecodeHead {
  public:
-  // What `attend` tells a Prefetcher of for each row, beside the work of the two products.
-  static constexpr Index kSoftmaxWork = 512;
-
   DecodeHead() = default;
 
   // Lists the rows and reads their queries. `head` counts from the task's first.
@@ -54,7 +51,7 @@ class DecodeHead {
       edit_scores(start, tile_mask);
     }
 
-    update_softmax(ahead);
+    update_softmax();
 
     if (values_->scaling() == Scaling::by_token) apply_token_scales(*values_, rows_.weights);
     if (HOSTATTN_RARELY(hidden == HiddenValues::replaced)) return add_visible_values(ahead);
@@ -134,14 +131,12 @@ class DecodeHead {
   }
 
   // Turns scores into weights. Few tiles hold a row's new maximum, and the rest need no horizontal step or rescaling.
-  HOSTATTN_INLINE void update_softmax(Prefetcher& ahead) const {
-    Prefetcher::Cursor<512> cursor(ahead, kSoftmaxWork);
+  HOSTATTN_INLINE void update_softmax() const {
     const float* scores = rows_.scores;
     float* weights = rows_.weights;
     const float* row_max = state_.row_max;
     float* row_sum = state_.row_sum;
     for (Index r = 0, count = rows_.count; r < count; ++r, scores += kDecodeTile, weights += kDecodeTile) {
-      cursor.step();
       Vec x[kVectors];
       Vec largest = splat(kLowest);
       HOSTATTN_UNROLL

@@ -1,71 +1,96 @@
 // Asks for later keys and values, in address order, while the products run on the present ones.
 //
 // A core has only so many misses in flight, so a moment without requests is bandwidth lost for good, and a burst stalls
-// the loop's own loads. Each inner loop therefore takes a few addresses from a list in every step. The two halves of
-// the list, usually K and V, go side by side, since memory serves two steady streams better than one or many.
+// the loop's own loads or is dropped. Each inner loop therefore asks for a line or two in every step. The two halves of
+// the listed bytes, usually K and V, go side by side, since memory serves two steady streams better than one or many.
 class Prefetcher {
   static constexpr int kRateBits = 24;  // `credit_` and `rate_` are in fixed point
+  static constexpr std::uintptr_t kLine = kCacheLine;
+
+  // Whole cache lines.
+  struct Run {
+    std::uintptr_t begin;
+    std::uintptr_t end;
+  };
+
+  // A run of the first stream, and the distance from it to an equally long run of the second.
+  struct RunPair {
+    Run first;
+    std::uintptr_t distance;
+  };
+
+  // The next line of each stream.
+  struct Position {
+    const RunPair* pair;
+    RunPair rest;
+
+    HOSTATTN_INLINE void fetch() {
+      prefetch(reinterpret_cast<const std::byte*>(rest.first.begin));
+      prefetch(reinterpret_cast<const std::byte*>(rest.first.begin + rest.distance));
+      rest.first.begin += kLine;
+      if (HOSTATTN_RARELY(rest.first.begin == rest.first.end)) rest = *++pair;
+    }
+  };
 
  public:
-  static constexpr Index kPiece = 2 * kCacheLine;  // the bytes at each address of the list
-  static constexpr Index kCapacity = 2048;         // addresses; any beyond are left to the hardware
-  static constexpr Index kStorage = kCapacity + 8;
+  static constexpr Index kCapacity = 512;  // runs; any beyond are left to the hardware
 
-  explicit Prefetcher(std::uintptr_t* storage) : list_(storage), next_(storage) {}
+  struct Storage {
+    Run runs[kCapacity];
+    RunPair pairs[kCapacity + 1];
+  };
+
+  explicit Prefetcher(Storage& storage) : runs_(storage.runs), pairs_(storage.pairs), position_{pairs_, {}} {}
 
   // Asks at once for whatever the steps have not reached, and empties the list.
   HOSTATTN_INLINE void finish() {
-    rewind();
-    count_ = half_ = rate_ = 0;
+    catch_up();
+    position_.pair = pairs_;
+    run_count_ = pair_count_ = lines_ = rate_ = 0;
   }
 
-  [[nodiscard]] Index count() const { return count_; }
+  [[nodiscard]] Index run_count() const { return run_count_; }
 
-  // Lists the same runs again, further on: those of the first `split` entries by one distance, and the rest by another.
-  HOSTATTN_INLINE void shift(Index split, Index first_bytes, Index second_bytes) {
-    rewind();
-    shift_entries(list_, split, first_bytes);
-    shift_entries(list_ + split, 2 * half_ - split, second_bytes);
-  }
-
-  HOSTATTN_INLINE void add(const std::byte* first, Index bytes) {
-    const Index lead = as_index(reinterpret_cast<std::uintptr_t>(first) % kCacheLine);
-    const std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(first) - as_size(lead);
-    const Index whole_lines = round_up(lead + bytes, kCacheLine);
-    const Index count = divide_up(whole_lines, kPiece);
-    if (count_ + count > kCapacity) return;
-    static constexpr std::uintptr_t kOffsets[kTogether] = {0,          kPiece,     2 * kPiece, 3 * kPiece,
-                                                           4 * kPiece, 5 * kPiece, 6 * kPiece, 7 * kPiece};
-    std::uintptr_t* to = list_ + count_;
-    for (Index i = 0; i < count; i += kTogether) {
-      const std::uintptr_t address = begin + as_size(i * kPiece);
-      HOSTATTN_NO_UNROLL  // so that it is vectorised
-      for (Index j = 0; j < kTogether; ++j) to[i + j] = address + kOffsets[j];
-    }
-    to[count - 1] = begin + as_size(most(whole_lines - kPiece, 0));  // so that it ends with the run
-    count_ += count;
-  }
-
-  // Adds runs of `bytes` along three axes. An axis that continues a run joins it.
+  // Lists runs of `bytes` along three axes. An axis that continues a run joins it.
   HOSTATTN_INLINE void add(const std::byte* first, Index bytes, Repeat pieces, Repeat tokens, Repeat heads) {
     join(bytes, tokens);
     join(bytes, pieces);
     join(bytes, heads);
     join(bytes, tokens);
     for (Index head = 0; head < heads.count; ++head) {
-      for (Index i = 0; i < pieces.count && count_ < kCapacity; ++i) {
+      for (Index i = 0; i < pieces.count; ++i) {
         const std::byte* start = first + (head * heads.stride + i * pieces.stride);
-        for (Index token = 0; token < tokens.count; ++token) add(start + token * tokens.stride, bytes);
+        for (Index token = 0; token < tokens.count; ++token) {
+          if (run_count_ == kCapacity) return;
+          const auto address = reinterpret_cast<std::uintptr_t>(start + token * tokens.stride);
+          const Run run{address / kLine * kLine, (address + as_size(bytes) + kLine - 1) / kLine * kLine};
+          runs_[run_count_++] = run;
+          lines_ += as_index((run.end - run.begin) / kLine);
+        }
       }
     }
   }
 
-  // The list will have been asked for when cursors have stepped through this much work, in any unit. They must not
-  // step through more before `finish`.
-  HOSTATTN_INLINE void spread_over(Index work) {
-    half_ = (count_ + 1) >> 1;
-    if (count_ != 0) list_[count_] = list_[count_ - 1];
-    rate_ = (half_ << kRateBits) / work;
+  // Ends the list, whose first `key_runs` runs are K's. It will have been asked for when cursors have stepped through
+  // this much work, in any unit.
+  void start(Index key_runs, Index work) {
+    if (lines_ % 2 != 0) runs_[run_count_ - 1].end += kLine;
+    const Index half = divide_up(lines_, 2);
+    rate_ = (half << kRateBits) / work;
+    pair_up(key_runs, as_size(half) * kLine);
+    position_ = {pairs_, pairs_[0]};
+  }
+
+  // Starts on the same runs again, further on by a whole number of lines.
+  HOSTATTN_INLINE void shift(Index key_bytes, Index value_bytes) {
+    catch_up();
+    for (Index i = 0; i < pair_count_; ++i) {
+      const std::uintptr_t first = as_size(i < key_pairs_[0] ? key_bytes : value_bytes);
+      const std::uintptr_t second = as_size(i < key_pairs_[1] ? key_bytes : value_bytes);
+      RunPair& pair = pairs_[i];
+      pair = {{pair.first.begin + first, pair.first.end + first}, pair.distance + second - first};
+    }
+    position_ = {pairs_, pairs_[0]};
   }
 
   // For a loop that reads about kBytes of the cache in each step, which stands for `work`.
@@ -73,17 +98,13 @@ class Prefetcher {
   class Cursor {
    public:
     HOSTATTN_INLINE Cursor(Prefetcher& owner, Index work)
-        : owner_(owner),
-          next_(owner.next_),
-          half_(owner.half_),
-          credit_(owner.credit_),
-          stride_(least(owner.rate_ * work, kCost)) {}
+        : owner_(owner), position_(owner.position_), credit_(owner.credit_), stride_(least(owner.rate_ * work, kCost)) {}
 
     Cursor(const Cursor&) = delete;
     Cursor& operator=(const Cursor&) = delete;
 
     HOSTATTN_INLINE ~Cursor() {
-      owner_.next_ = next_;
+      owner_.position_ = position_;
       owner_.credit_ = credit_;
     }
 
@@ -91,57 +112,64 @@ class Prefetcher {
       credit_ += stride_;
       if (credit_ <= 0) return;
       HOSTATTN_UNROLL
-      for (Index i = 0; i < kPieces; ++i) fetch(next_ + i, half_);
-      next_ += kPieces;
+      for (Index i = 0; i < kLines; ++i) position_.fetch();
       credit_ -= kCost;
     }
 
    private:
-    static constexpr Index kPieces = clamp(kBytes / (2 * kPiece), 1, 4);  // of each half
-    static constexpr Index kCost = kPieces << kRateBits;
+    static constexpr Index kLines = clamp(divide_up(kBytes, 2 * kCacheLine), 1, 8);  // of each stream
+    static constexpr Index kCost = kLines << kRateBits;
 
     Prefetcher& owner_;
-    const std::uintptr_t* next_;
-    Index half_;
+    Position position_;
     Index credit_;
     Index stride_;
   };
 
  private:
-  static constexpr Index kTogether = 8;
-
-  HOSTATTN_INLINE void rewind() {
-    for (; next_ < list_ + half_; ++next_) fetch(next_, half_);
-    next_ = list_;
-    credit_ = 0;
-  }
-
-  HOSTATTN_INLINE static void shift_entries(std::uintptr_t* entries, Index count, Index bytes) {
-    for (; count >= kTogether; count -= kTogether, entries += kTogether) {
-      HOSTATTN_NO_UNROLL  // so that it is vectorised
-      for (Index i = 0; i < kTogether; ++i) entries[i] += as_size(bytes);
-    }
-    for (Index i = 0; i < count; ++i) entries[i] += as_size(bytes);
-  }
-
   HOSTATTN_INLINE static void join(Index& bytes, Repeat& axis) {
     if (axis.stride != bytes) return;
     bytes *= axis.count;
     axis.count = 1;
   }
 
-  HOSTATTN_INLINE static void fetch(const std::uintptr_t* entry, Index half) {
-    const std::uintptr_t addresses[] = {entry[0], entry[half]};
-    HOSTATTN_UNROLL
-    for (std::uintptr_t i = 0; i < 2 * kPiece / kCacheLine; ++i) {
-      prefetch(reinterpret_cast<const std::byte*>(addresses[i % 2] + i / 2 * kCacheLine));
-    }
+  HOSTATTN_INLINE void catch_up() {
+    while (position_.pair != pairs_ + pair_count_) position_.fetch();
+    credit_ = 0;
   }
 
-  std::uintptr_t* list_;
-  const std::uintptr_t* next_;  // in the first half
-  Index count_ = 0;
-  Index half_ = 0;
-  Index credit_ = 0;  // entries that are due, less those that have been asked for
-  Index rate_ = 0;    // entries of each half for a unit of work
+  // Cuts the runs into two streams of `bytes` each, and those into pairs wherever a run of either ends.
+  void pair_up(Index key_runs, std::uintptr_t bytes) {
+    Index index[] = {0, 0};
+    std::uintptr_t skipped = bytes;
+    for (; skipped >= runs_[index[1]].end - runs_[index[1]].begin; ++index[1]) {
+      skipped -= runs_[index[1]].end - runs_[index[1]].begin;
+    }
+    Run rest[] = {runs_[0], {runs_[index[1]].begin + skipped, runs_[index[1]].end}};
+    key_pairs_[0] = key_pairs_[1] = 0;
+    while (bytes != 0) {
+      std::uintptr_t length = bytes;
+      HOSTATTN_UNROLL
+      for (Index s = 0; s < 2; ++s) {
+        if (rest[s].begin == rest[s].end) rest[s] = runs_[++index[s]];
+        if (rest[s].end - rest[s].begin < length) length = rest[s].end - rest[s].begin;
+        if (index[s] < key_runs) ++key_pairs_[s];
+      }
+      pairs_[pair_count_++] = {{rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin};
+      for (Run& run : rest) run.begin += length;
+      bytes -= length;
+    }
+    // A step may pass the end of the list by a few lines. It then asks for the list's own memory, in a run with no end.
+    pairs_[pair_count_] = {{reinterpret_cast<std::uintptr_t>(pairs_), 0}, 0};
+  }
+
+  Run* runs_;
+  RunPair* pairs_;
+  Position position_;
+  Index run_count_ = 0;
+  Index lines_ = 0;  // of all the runs
+  Index pair_count_ = 0;
+  Index key_pairs_[2] = {};  // for each stream, how many of the pairs find it in K
+  Index credit_ = 0;         // lines of each stream that are due, less those that have been asked for
+  Index rate_ = 0;           // lines of each stream for a unit of work
 };

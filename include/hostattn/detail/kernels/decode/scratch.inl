@@ -30,7 +30,7 @@ struct DecodeScratch {
   float* bias;    // from mask tensors
   float* tile;    // a staged or widened tile of K, and then of V
   WideRows wide;  // the same, as the products widen it; before that, a tile on its way from a transposed cache
-  std::uintptr_t* addresses;  // to prefetch
+  Prefetcher::Storage* prefetch_list;
 };
 
 inline DecodeScratch lay_out_decode_scratch(Arena& arena, const Geometry& geometry, Index rows) {
@@ -50,7 +50,7 @@ inline DecodeScratch lay_out_decode_scratch(Arena& arena, const Geometry& geomet
   scratch.tile = arena.take<float>(kDecodeTile * tile_stride(channels));
   scratch.wide = {arena.take<std::byte>(kDecodeTile * tile_stride(channels) * Index{sizeof(float)}),
                   arena.take<const std::byte*>(kDecodeTile)};
-  scratch.addresses = arena.take<std::uintptr_t>(Prefetcher::kStorage);
+  scratch.prefetch_list = arena.take<Prefetcher::Storage>(1);
   return scratch;
 }
 
