@@ -5,8 +5,10 @@
 // through each tile together, which makes the runs of bytes longer. That does not change a head's arithmetic.
 class Decode {
  public:
-  Decode(const Task& task, const DecodeScratch& scratch)
+  // `heads_done` of the task's heads came before these, over the same keys.
+  Decode(const Task& task, Index heads_done, const DecodeScratch& scratch)
       : task_(task),
+        heads_done_(heads_done),
         mask_(task.problem->mask),
         rows_(scratch.state.rows),
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
@@ -71,31 +73,39 @@ class Decode {
     return is_empty(within) ? within : next_tile_keys(mask_, rows_, head_count_ * task_.item->rows, within, step);
   }
 
-  // Lists the bytes of these keys, to be asked for during this much work. What is left of the last list goes first.
-  HOSTATTN_INLINE void plan_prefetch(KeyRange keys, Index work) {
-    const Index key_bytes = keys_.token_stride() * (keys.begin - listed_.begin);
-    const Index value_bytes = values_.token_stride() * (keys.begin - listed_.begin);
+  // What this thread reads after `keys`, as far as the rows see it: the same keys in the task's next heads, or else the
+  // next chunk in its first.
+  [[nodiscard]] HeadKeys sequel_of(KeyRange keys) const {
+    const Index heads_left = task_.kv_head_count - head_count_;
+    if (mask_.has_gaps) return {};
+    if (heads_left > 0) return {head_count_, least(heads_left, head_count_), keys};
+    if (keys.end != task_.item->keys.end) return {};
+    const Index end = least(visible_keys(mask_, rows_[task_.item->rows - 1].query).end, task_.prefetch_end);
+    return {-heads_done_, head_count_, {keys.end, end}};
+  }
+
+  // Lists the bytes of a span of keys, to be asked for during this much work. What is left of the last list goes first.
+  // Where the span reaches past `keys`, it goes on into their sequel.
+  HOSTATTN_INLINE void plan_prefetch(KeyRange span, KeyRange keys, Index work) {
+    const Index key_bytes = keys_.token_stride() * (span.begin - listed_.begin);
+    const Index value_bytes = values_.token_stride() * (span.begin - listed_.begin);
     const bool has_same_shape =
-        key_bytes != 0 && value_bytes != 0 && !is_empty(keys) && length(keys) == length(listed_);
-    listed_ = keys;
+        key_bytes != 0 && value_bytes != 0 && span.end <= keys.end && length(span) == length(listed_);
+    listed_ = span;
     if (has_same_shape) return ahead_.shift(key_bytes, value_bytes);
-    list_anew(keys, work);
+    list_anew(span, keys, work);
   }
 
-  HOSTATTN_NOINLINE void list_anew(KeyRange keys, Index work) {
+  HOSTATTN_NOINLINE void list_anew(KeyRange span, KeyRange keys, Index work) {
     ahead_.finish();
-    if (mask_.has_gaps) keys = next_keys(keys, kMaxExtent);
-    if (is_empty(keys)) return;
-    keys_.list_bytes(keys, head_count_, ahead_);
+    const HeadKeys own{0, head_count_, next_keys(intersect(span, keys), kMaxExtent)};
+    HeadKeys sequel = span.end > keys.end ? sequel_of(keys) : HeadKeys{};
+    const Index step = sequel.keys.begin - keys.end;
+    sequel.keys = intersect(sequel.keys, {span.begin + step, span.end + step});
+    for (const HeadKeys& part : {own, sequel}) keys_.list_bytes(part, ahead_);
     const Index key_runs = ahead_.run_count();
-    values_.list_bytes(keys, head_count_, ahead_);
-    ahead_.start(key_runs, work);
-  }
-
-  // Where prefetching stops: after `keys`, or in those that this thread takes next, as far as the rows see them.
-  [[nodiscard]] Index prefetch_end(KeyRange keys) const {
-    if (mask_.has_gaps || keys.end != task_.item->keys.end) return keys.end;
-    return most(keys.end, least(visible_keys(mask_, rows_[task_.item->rows - 1].query).end, task_.prefetch_end));
+    for (const HeadKeys& part : {own, sequel}) values_.list_bytes(part, ahead_);
+    if (key_runs != 0) ahead_.start(key_runs, work);
   }
 
   HOSTATTN_NOINLINE void walk(Index first_head, Index end_head, HiddenValues hidden) {
@@ -105,22 +115,21 @@ class Decode {
     const Index rows = task_.item->rows;
     const Index span = prefetch_span();
     const Index distance = prefetch_distance(span);
-    const Index work = span / kDecodeTile * (end_head - first_head) *
-                       (keys_.work(rows) + values_.work(rows));
+    const Index work = span / kDecodeTile * (end_head - first_head) * (keys_.work(rows) + values_.work(rows));
     const bool prefetches = prefetches_ && hidden == HiddenValues::multiplied;
-    KeyRange unlisted{keys.begin, prefetch_end(keys)};
+    Index unlisted = keys.begin;
     if (!mask_.has_gaps) {
-      keys_.survey(unlisted);
-      values_.survey(unlisted);
+      keys_.survey(keys);
+      values_.survey(keys);
     }
 
     for (KeyRange tile = next_keys(keys, kDecodeTile); !is_empty(tile);) {
       const Index start = round_down(tile.begin, kDecodeTile);
       // At the start, and after a gap, this first lists the keys before `distance`, which are then asked for at once.
-      while (unlisted.begin <= start + distance && prefetches) {
-        const Index end = start + distance + (unlisted.begin < start + distance ? 0 : span);
-        plan_prefetch(intersect(unlisted, {tile.begin, end}), work);
-        unlisted.begin = end;
+      while (unlisted <= start + distance && prefetches) {
+        const Index end = start + distance + (unlisted < start + distance ? 0 : span);
+        plan_prefetch({most(unlisted, tile.begin), end}, keys, work);
+        unlisted = end;
       }
       keys_.move_to(start, tile);
       values_.move_to(start, tile);
@@ -131,13 +140,14 @@ class Decode {
   }
 
   const Task& task_;
+  Index heads_done_;
   const MaskSpec& mask_;
   const TaskRow* rows_;  // of all the heads
   TileReader keys_;
   TileReader values_;
   Prefetcher ahead_;
-  KeyRange listed_{};      // the keys in its list
-  bool prefetches_;        // not a list's scattered keys, which the readers load a tile at a time
+  KeyRange listed_{};  // the keys in its list
+  bool prefetches_;    // not a list's scattered keys, which the readers load a tile at a time
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];
 };
@@ -145,7 +155,10 @@ class Decode {
 inline void decode(const Task& task) {
   Arena arena(task.scratch);
   const DecodeScratch scratch = lay_out_decode_scratch(arena, task.problem->geometry, task.item->rows);
-  for (Task rest = task; rest.kv_head_count > 0;) rest = skip_heads(rest, Decode(rest, scratch).run());
+  for (Index done = 0; done < task.kv_head_count;) {
+    const Task rest = skip_heads(task, done);
+    done += Decode(rest, done, scratch).run();
+  }
 }
 
 inline constexpr DecodeKernel kDecodeKernel{kDecodeTile,    kMaxDecodeRows,       decode_is_faster,

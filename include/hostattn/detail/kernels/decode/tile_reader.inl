@@ -1,6 +1,13 @@
 // Walks K or V a tile at a time, in a few neighbouring KV heads, and presents each tile as rows of the type that
 // its products read.
 
+// Some keys of some KV heads, which count from a reader's first.
+struct HeadKeys {
+  Index first_head;
+  Index heads;
+  KeyRange keys;
+};
+
 class TileReader {
  public:
   TileReader(const Task& task, const CacheLayout& cache, Index channels, const DecodeScratch& scratch)
@@ -64,9 +71,8 @@ class TileReader {
     return (rows + products_->extra_rows + copying_rows) * kDecodeTile * padded_channels_;
   }
 
-  // Lists the bytes of these keys, in the first few heads.
-  HOSTATTN_NOINLINE void list_bytes(KeyRange keys, Index heads, Prefetcher& ahead) const {
-    cache_.for_each_run(keys, Lister{*this, heads, ahead});
+  HOSTATTN_INLINE void list_bytes(const HeadKeys& wanted, Prefetcher& ahead) const {
+    cache_.for_each_run(wanted.keys, Lister{*this, wanted, ahead});
   }
 
   // Finds out whether all these keys are evenly spaced, as in a cache without pages. The tiles then need no look-up.
@@ -140,11 +146,13 @@ class TileReader {
   // Not a lambda, so that it is compiled for the back end's vectors.
   struct Lister {
     const TileReader& reader;
-    Index heads;
+    const HeadKeys& wanted;
     Prefetcher& ahead;
 
     HOSTATTN_NOINLINE void operator()(const std::byte* first, Repeat tokens) const {
-      ahead.add(first, reader.piece_bytes_, reader.pieces_, tokens, {heads, reader.cache_.head_stride()});
+      const Index stride = reader.cache_.head_stride();
+      ahead.add(first + wanted.first_head * stride, reader.piece_bytes_, reader.pieces_, tokens,
+                {wanted.heads, stride});
     }
   };
 
