@@ -5,6 +5,9 @@
 inline constexpr Index kMinBf16DotRows = 3;
 inline constexpr Index kMinIntegerRows = 3;
 
+// An int8 cache is so cheap to widen that packing it for 16-bit integers pays only later. Measured on Zen 3.
+inline constexpr Index kMinWidenedInt8Rows = 6;
+
 // Processors with AMX are slower at bf16's vector dot product than at the two multiply-adds that it replaces.
 template <class Dot>
 const DecodeProducts* bf16_products([[maybe_unused]] const KernelChoice& kernels) {
@@ -16,19 +19,21 @@ const DecodeProducts* bf16_products([[maybe_unused]] const KernelChoice& kernels
 }
 
 template <class Ops>
-const DecodeProducts* integer_products([[maybe_unused]] const KernelChoice& kernels, [[maybe_unused]] DType dtype) {
+const DecodeProducts* integer_products([[maybe_unused]] const KernelChoice& kernels, [[maybe_unused]] DType dtype,
+                                       [[maybe_unused]] Index rows) {
   if constexpr (!std::is_void_v<Ops>) {
     if (!kernels.may_use(kIntegerCompute<typename Ops::Dot>, Ops::Dot::kNeeds)) return nullptr;
     if (dtype == DType::q8_0) return &IntegerProducts<Ops, q8_0>::kProducts;
     if (dtype == DType::q4_0) return &IntegerProducts<Ops, q4_0>::kProducts;
-    if (dtype == DType::int8) return &IntegerProducts<Ops, std::int8_t>::kProducts;
+    const bool pays = Ops::Dot::kPack != 2 || rows >= kMinWidenedInt8Rows;
+    if (dtype == DType::int8 && pays) return &IntegerProducts<Ops, std::int8_t>::kProducts;
   }
   return nullptr;
 }
 
 inline const DecodeProducts* dot_products(const KernelChoice& kernels, DType dtype, Index rows) {
   if (dtype == DType::bf16) return rows >= kMinBf16DotRows ? bf16_products<Bf16Dot>(kernels) : nullptr;
-  return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype);
+  return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype, rows);
 }
 
 // For the types that take several instructions to widen. Each group of rows would widen them again, and with vectors of

@@ -194,14 +194,17 @@ struct FloatProducts {
       for (Index first = tile.needed.begin, end = tile.needed.end; first < end; first += kKeys) {
         cursor.step();
         HOSTATTN_UNROLL
-        for (Index n = 0; n < kKeys * kVectors; ++n) {
-          const Index j = first + n / kVectors;
-          const Index i = n % kVectors;
-          const std::byte* strip = rows[j] + offset;
-          const Vec v = Reading::load_part(strip + i / kParts * stride, first_part + i % kParts);
+        for (Index key = 0; key < kKeys; ++key) {
+          const Index j = first + key;
+          const std::byte* block = rows[j] + offset;
           HOSTATTN_UNROLL
-          for (Index r = 0; r < kRows; ++r)
-            sums[r][i] = multiply_add(splat(weights[r * kDecodeTile + j]), v, sums[r][i]);
+          for (Index i = 0; i < kVectors; ++i) {
+            if (i != 0 && i % kParts == 0) block += stride;
+            const Vec v = Reading::load_part(block, first_part + i % kParts);
+            HOSTATTN_UNROLL
+            for (Index r = 0; r < kRows; ++r)
+              sums[r][i] = multiply_add(splat(weights[r * kDecodeTile + j]), v, sums[r][i]);
+          }
         }
       }
       add_to_outputs(sums, outputs.data + c, outputs.stride);
