@@ -138,6 +138,69 @@ TEST_P(LongDecode, SameBitsInAnyLayout) {
   }
 }
 
+// Most products follow the stride from one block of a row to the next. Each number of rows has loops of its own, and a
+// list of keys goes another way again.
+TEST_P(LongDecode, SameBitsWithBlocksApart) {
+  int index = 0;
+  for (const DType dtype : kTypes) {
+    for (const int rows : {1, 2, 3, 4, 6}) {
+      Scenario scenario = step(dtype, rows, 45);
+      scenario.head_size = 160;
+      if (takes_turn(index++, 4)) scenario.key_lists = {[](const At&) { return shuffled_keys(45, 38, 1); }, 38, true};
+      scenario.k.scales = scenario.v.scales = Scales::none;
+      Trial plain(scenario);
+      check(plain);
+      scenario.k.layout = scenario.v.layout = block_channels(dtype) == 1 ? Layout::nz : Layout::scattered;
+      Trial apart(scenario);
+      EXPECT_TRUE(bits_of(apart) == plain.bits()) << describe(scenario);
+    }
+  }
+}
+
+template <class Fp8>
+void check_every_code(DType dtype) {
+  const auto value_of = [](std::int64_t code) {
+    Fp8 number;
+    number.bits = static_cast<std::uint8_t>(code);
+    return static_cast<float>(number);
+  };
+  for (const int rows : {1, 3}) {
+    Scenario scenario = step(dtype, rows, 1);
+    scenario.value_size = 256;
+    scenario.v.scales = Scales::none;
+    scenario.v_values = [&](const At& at) { return value_of(at.channel); };
+    Trial trial(scenario);
+    BackEnd::bits_of(trial);
+    for (std::int64_t code = 0; code < 256; ++code) {
+      const float found = trial.out({0, rows - 1, 0, code});
+      if (std::isinf(value_of(code))) continue;  // The cache's writer saturates it.
+      EXPECT_TRUE(std::isnan(value_of(code)) ? std::isnan(found) : found == value_of(code)) << code << ", " << rows;
+    }
+  }
+}
+
+// A lone key's value is the output.
+TEST_P(Decode, EveryFp8CodeIsExact) {
+  check_every_code<fp8_e4m3>(DType::fp8_e4m3);
+  check_every_code<fp8_e5m2>(DType::fp8_e5m2);
+}
+
+// The products skip the ends of a tile that no row sees, which leaves those scores as the workspace had them: NaN here.
+TEST_P(LongDecode, PartialTilesInAUsedWorkspace) {
+  int index = 0;
+  for (const DType dtype : kTypes) {
+    for (const auto& [keys, window] : {std::pair{3, 2}, {30, 20}, {41, 3}, {77, 55}}) {
+      Scenario scenario = step(dtype, 1 + index % 3, keys);
+      scenario.head_size = 32;
+      scenario.rules.window_left = window;
+      scenario.rules.softcap = index++ % 2 == 0 ? 0 : 5;
+      Trial trial(scenario);
+      trial.give_workspace(1);
+      check(trial);
+    }
+  }
+}
+
 // Every code, query channel and weight is as large as it can be, and of one sign.
 TEST_P(Decode, IntegerSumsCannotOverflow) {
   for (const auto& [dtype, value] : {std::pair{DType::int8, -128.0F}, {DType::q8_0, 127.0F}, {DType::q4_0, -8.0F}}) {
@@ -230,6 +293,20 @@ TEST_P(LongDecode, HiddenValueChangesNoBitInAnyTypeOrLayout) {
       if (block_channels(dtype) == 1) scenario.k.layout = scenario.v.layout = kLayouts[index++ % 4];
       check_hidden(scenario);
     }
+  }
+}
+
+TEST_P(LongDecode, HiddenValueChangesNoBitOfALoneRow) {
+  for (const DType dtype : kTypes) {
+    Scenario scenario = step(dtype, 1, 75);
+    scenario.head_size = 96;
+    scenario.k.layout = scenario.v.layout = block_channels(dtype) == 1 ? Layout::nz : Layout::scattered;
+    scenario.additive = {[](const At& at) { return at.channel == 68 ? -kInfinity : 0.25F; }};
+    Trial usual(scenario);
+    check(usual);
+    spoil_key(scenario, kNan);
+    Trial spoiled(scenario);
+    EXPECT_TRUE(bits_of(spoiled) == usual.bits()) << describe(scenario);
   }
 }
 
