@@ -26,6 +26,10 @@ constexpr DType kTypes[] = {DType::f32,  DType::f16,      DType::bf16,     DType
 
 bool has_scales(DType dtype) { return size_of(dtype) == 1; }
 
+// In these layouts a wrong stride finds another key's numbers. A gap would hold NaN, for which decode tries again with
+// dense rows, and so hides the fault.
+Layout blocks_apart(DType dtype) { return block_channels(dtype) == 1 ? Layout::nz : Layout::transposed; }
+
 // One query in `rows` heads, over one KV head.
 Scenario step(DType dtype, int rows, std::int32_t keys) {
   Scenario scenario = BackEnd::random_data({{1, keys}});
@@ -150,7 +154,7 @@ TEST_P(LongDecode, SameBitsWithBlocksApart) {
       scenario.k.scales = scenario.v.scales = Scales::none;
       Trial plain(scenario);
       check(plain);
-      scenario.k.layout = scenario.v.layout = block_channels(dtype) == 1 ? Layout::nz : Layout::scattered;
+      scenario.k.layout = scenario.v.layout = blocks_apart(dtype);
       Trial apart(scenario);
       EXPECT_TRUE(bits_of(apart) == plain.bits()) << describe(scenario);
     }
@@ -204,7 +208,7 @@ TEST_P(LongDecode, PartialTilesInAUsedWorkspace) {
 // Every code, query channel and weight is as large as it can be, and of one sign.
 TEST_P(Decode, IntegerSumsCannotOverflow) {
   for (const auto& [dtype, value] : {std::pair{DType::int8, -128.0F}, {DType::q8_0, 127.0F}, {DType::q4_0, -8.0F}}) {
-    Scenario scenario = step(dtype, 3, 33);
+    Scenario scenario = step(dtype, 6, 33);
     scenario.head_size = kMaxHeadSize;
     scenario.k.scales = scenario.v.scales = Scales::none;
     scenario.q_values = constant(1);
@@ -300,7 +304,7 @@ TEST_P(LongDecode, HiddenValueChangesNoBitOfALoneRow) {
   for (const DType dtype : kTypes) {
     Scenario scenario = step(dtype, 1, 75);
     scenario.head_size = 96;
-    scenario.k.layout = scenario.v.layout = block_channels(dtype) == 1 ? Layout::nz : Layout::scattered;
+    scenario.k.layout = scenario.v.layout = blocks_apart(dtype);
     scenario.additive = {[](const At& at) { return at.channel == 68 ? -kInfinity : 0.25F; }};
     Trial usual(scenario);
     check(usual);

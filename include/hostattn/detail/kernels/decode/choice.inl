@@ -36,8 +36,8 @@ inline const DecodeProducts* dot_products(const KernelChoice& kernels, DType dty
   return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype, rows);
 }
 
-// For the types that take several instructions to widen. Each group of rows would widen them again, and with vectors of
-// less than a block of 16 channels, only Q8_0 is cheap enough to widen in registers for even one group.
+// For the types that take several instructions to widen. Each group of rows would widen them again, and with fewer than
+// 16 lanes, only Q8_0 is cheap enough to widen in registers for even one group.
 template <class T>
 const DecodeProducts* dear_type_products(Index rows) {
   if constexpr (is_block_type(dtype_of<T>)) {
