@@ -70,8 +70,9 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
       // One row only waits for memory, which is fastest if it is read in address order. With narrower vectors, the
       // longer chain of dependent sums costs more than that gains.
       const bool is_dense = stride == Reading::kBytes && queries.stride == kQuerySlot;
+      const Index rest = is_dense ? channels % (kKeys * kQuerySlot) : channels;
       HOSTATTN_NO_UNROLL
-      for (; is_dense && left >= kKeys * kQuerySlot; left -= kKeys * kQuerySlot) {
+      for (; left > rest; left -= kKeys * kQuerySlot) {
         HOSTATTN_UNROLL
         for (Index key = 0; key < kKeys; ++key) {
           cursor.step();

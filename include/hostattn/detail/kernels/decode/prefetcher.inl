@@ -98,7 +98,10 @@ class Prefetcher {
   class Cursor {
    public:
     HOSTATTN_INLINE Cursor(Prefetcher& owner, Index work)
-        : owner_(owner), position_(owner.position_), credit_(owner.credit_), stride_(least(owner.rate_ * work, kCost)) {}
+        : owner_(owner),
+          position_(owner.position_),
+          credit_(owner.credit_),
+          stride_(least(owner.rate_ * work, kCost)) {}
 
     Cursor(const Cursor&) = delete;
     Cursor& operator=(const Cursor&) = delete;
