@@ -23,6 +23,16 @@ void gather_row(const RowFormat& format, const std::byte* row, Index channels, f
   for (Index c = channels; c % kLanes != 0; ++c) to[c] = 0;
 }
 
+// One whole block as f32. All its vectors are loaded first, or each store would force its scale to be read again.
+template <class T>
+HOSTATTN_INLINE void read_block(const std::byte* block, float* to) {
+  Vec parts[Block<T>::kParts];
+  HOSTATTN_UNROLL
+  for (Index part = 0; part < Block<T>::kParts; ++part) parts[part] = Block<T>::load_part(block, part);
+  HOSTATTN_UNROLL
+  for (Index part = 0; part < Block<T>::kParts; ++part) store(to + part * kLanes, parts[part]);
+}
+
 template <class T>
 HOSTATTN_NOINLINE void read_rows_of(const RowFormat& format, const std::byte* const* rows, Index count, Index channels,
                                     Matrix to) {
@@ -46,11 +56,7 @@ HOSTATTN_NOINLINE void read_rows_of(const RowFormat& format, const std::byte* co
       }
     }
     for (; c + Block<T>::kChannels <= channels; c += Block<T>::kChannels, offset += block_stride) {
-      Vec parts[Block<T>::kParts];  // all are loaded first, or each store would force the scale to be read again
-      HOSTATTN_UNROLL
-      for (Index part = 0; part < Block<T>::kParts; ++part) parts[part] = Block<T>::load_part(row + offset, part);
-      HOSTATTN_UNROLL
-      for (Index part = 0; part < Block<T>::kParts; ++part) store(out + c + part * kLanes, parts[part]);
+      read_block<T>(row + offset, out + c);
     }
     if constexpr (!is_block_type(dtype_of<T>)) {
       for (Index part = 0; c < channels; c += kLanes, ++part) {

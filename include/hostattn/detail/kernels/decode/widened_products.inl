@@ -1,5 +1,5 @@
-// QK and PV on a copy of the tile in a wider type. That pays when a type is dear to widen in registers, or when several
-// groups of rows would each widen it again.
+// QK and PV on a copy of the tile in a wider type. That pays when a type is costly to widen in registers, or when
+// several groups of rows would each widen it again.
 
 // fp8 becomes f16, whole vectors of 16-bit numbers at a time. Any other type becomes f32.
 template <class T>
@@ -8,7 +8,7 @@ struct WidenedProducts {
   using Wide = std::conditional_t<kIsFp8, f16, float>;
   using Products = InRowGroups<FloatProducts<Wide>>;
 
-  // The copy is too small by this factor, which the scores and the outputs make up for.
+  // store_as_f16 leaves e4m3 numbers smaller by this factor, so the scores and the outputs are multiplied by it.
   static constexpr float kFactor = std::is_same_v<T, fp8_e4m3> ? 256 : 1;
   static constexpr Index kExtraRows = kIsFp8 ? 1 : 2;
 
@@ -16,11 +16,7 @@ struct WidenedProducts {
     if constexpr (kIsFp8) {
       store_as_f16(to, reinterpret_cast<const T*>(block));
     } else {
-      Vec parts[Block<T>::kParts];  // all are loaded first, or each store would force the scale to be read again
-      HOSTATTN_UNROLL
-      for (Index part = 0; part < Block<T>::kParts; ++part) parts[part] = Block<T>::load_part(block, part);
-      HOSTATTN_UNROLL
-      for (Index part = 0; part < Block<T>::kParts; ++part) store(to + part * kLanes, parts[part]);
+      read_block<T>(block, to);
     }
   }
 
