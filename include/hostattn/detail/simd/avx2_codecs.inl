@@ -27,9 +27,11 @@ HOSTATTN_INLINE void store_as_f16(f16* to, const fp8_e5m2* from) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_slli_epi16(_mm256_cvtepu8_epi16(load_16_bytes(from)), 8));
 }
 
-// As in blocks.inl, in fewer instructions than load_nibbles takes. Each lane gets a byte of codes under the exponent of
-// 2^23, whose last place is 1. Masking off one nibble leaves 2^23 plus the low one; or, if the mask also lowers the
-// exponent to that of 2^19, 2^19 plus the high one.
+// Q4_0's integers, -8 to 7, for the 8 channels from c. This overrides the version in blocks.inl, whose table look-up
+// takes more instructions.
+//
+// Each lane gets a byte of codes under the exponent of 2^23, whose last place is 1. Masking off one nibble leaves 2^23
+// plus the low one; or, if the mask also lowers the exponent to that of 2^19, 2^19 plus the high one.
 HOSTATTN_INLINE Vec levels_of(const q4_0& block, Index c) {
   // Each half of the vector needs two of the four words of codes. The exponent takes the place of the other two.
   const Ints codes = _mm256_broadcastsi128_si256(load_16_bytes(block.codes));

@@ -40,7 +40,7 @@ HOSTATTN_INLINE Vec five_bit_levels(const T& block, Index channel, const std::in
 
 // The integers that a block's scale multiplies, for a vector of channels from channel c.
 HOSTATTN_INLINE Vec levels_of(const q8_0& block, Index c) { return load(block.codes + c); }
-template <class = void>  // so that a back end may have a faster one
+template <class = void>  // a template, so that a back end's own overload is preferred
 HOSTATTN_INLINE Vec levels_of(const q4_0& block, Index c) {
   return four_bit_levels(block, c, kLevelsFromMinus8);
 }

@@ -5,8 +5,8 @@
 inline constexpr Index kMinBf16DotRows = 3;
 inline constexpr Index kMinIntegerRows = 3;
 
-// An int8 cache is so cheap to widen that packing it for 16-bit integers pays only later. Measured on Zen 3.
-inline constexpr Index kMinWidenedInt8Rows = 6;
+// An int8 cache is cheap to widen to f32, so 16-bit integer products are faster only from this many rows, on Zen 3.
+inline constexpr Index kMinI16RowsOverInt8 = 6;
 
 // Processors with AMX are slower at bf16's vector dot product than at the two multiply-adds that it replaces.
 template <class Dot>
@@ -25,7 +25,7 @@ const DecodeProducts* integer_products([[maybe_unused]] const KernelChoice& kern
     if (!kernels.may_use(kIntegerCompute<typename Ops::Dot>, Ops::Dot::kNeeds)) return nullptr;
     if (dtype == DType::q8_0) return &IntegerProducts<Ops, q8_0>::kProducts;
     if (dtype == DType::q4_0) return &IntegerProducts<Ops, q4_0>::kProducts;
-    const bool pays = Ops::Dot::kPack != 2 || rows >= kMinWidenedInt8Rows;
+    const bool pays = Ops::Dot::kPack != 2 || rows >= kMinI16RowsOverInt8;
     if (dtype == DType::int8 && pays) return &IntegerProducts<Ops, std::int8_t>::kProducts;
   }
   return nullptr;
@@ -36,10 +36,11 @@ inline const DecodeProducts* dot_products(const KernelChoice& kernels, DType dty
   return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype, rows);
 }
 
-// For the types that take several instructions to widen. Each group of rows would widen them again, and with fewer than
-// 16 lanes, only Q8_0 is cheap enough to widen in registers for even one group.
+// The f32 products for Q8_0, Q4_0 and fp8, which take several instructions to widen. Widening in registers is repeated
+// for each group of rows, so it serves only a single group; and with fewer than 16 lanes, only Q8_0. Otherwise the tile
+// is widened once, into scratch memory.
 template <class T>
-const DecodeProducts* dear_type_products(Index rows) {
+const DecodeProducts* quantised_f32_products(Index rows) {
   if constexpr (is_block_type(dtype_of<T>)) {
     if (rows == 1) return &kOneRowProducts<T>;
   }
@@ -54,11 +55,11 @@ const DecodeProducts* float_products(DType dtype, [[maybe_unused]] Index rows) {
   if constexpr (kNarrowTypes) {
     if (dtype == DType::f16) return &kFloatProducts<f16>;
     if (dtype == DType::bf16) return &kFloatProducts<bf16>;
-    if (dtype == DType::q8_0) return dear_type_products<q8_0>(rows);
-    if (dtype == DType::q4_0) return dear_type_products<q4_0>(rows);
+    if (dtype == DType::q8_0) return quantised_f32_products<q8_0>(rows);
+    if (dtype == DType::q4_0) return quantised_f32_products<q4_0>(rows);
     if (dtype == DType::int8) return &kFloatProducts<std::int8_t>;
-    if (dtype == DType::fp8_e4m3) return dear_type_products<fp8_e4m3>(rows);
-    if (dtype == DType::fp8_e5m2) return dear_type_products<fp8_e5m2>(rows);
+    if (dtype == DType::fp8_e4m3) return quantised_f32_products<fp8_e4m3>(rows);
+    if (dtype == DType::fp8_e5m2) return quantised_f32_products<fp8_e5m2>(rows);
   }
   return dtype == DType::f32 ? &kFloatProducts<float> : nullptr;
 }

@@ -147,7 +147,7 @@ class Decode {
   TileReader values_;
   Prefetcher ahead_;
   KeyRange listed_{};  // the keys in its list
-  bool prefetches_;    // not a list's scattered keys, which the readers load a tile at a time
+  bool prefetches_;    // false for a short cache, and for a sparse list of keys: see TileReader::touch
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];
 };

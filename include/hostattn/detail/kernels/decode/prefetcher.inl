@@ -1,7 +1,7 @@
 // Asks for later keys and values, in address order, while the products run on the present ones.
 //
 // A core has only so many misses in flight, so a moment without requests is bandwidth lost for good, and a burst stalls
-// the loop's own loads or is dropped. Each inner loop therefore asks for a line or two in every step. The two halves of
+// the loop's own loads or is dropped. Each inner loop therefore asks for a few lines in every step. The two halves of
 // the listed bytes, usually K and V, go side by side, since memory serves two steady streams better than one or many.
 class Prefetcher {
   static constexpr int kRateBits = 24;  // `credit_` and `rate_` are in fixed point
@@ -81,7 +81,7 @@ class Prefetcher {
     position_ = {pairs_, pairs_[0]};
   }
 
-  // Starts on the same runs again, further on by a whole number of lines.
+  // Starts on the same runs again, with K's and V's each moved on by that many bytes.
   HOSTATTN_INLINE void shift(Index key_bytes, Index value_bytes) {
     catch_up();
     for (Index i = 0; i < pair_count_; ++i) {

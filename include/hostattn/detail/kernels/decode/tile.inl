@@ -11,7 +11,7 @@ struct DecodeTile {
   Index offset;
   Index channels;      // a multiple of 16
   Index block_stride;  // as in RowFormat; a block itself has no gaps
-  KeyRange needed;     // in whole steps; the products may skip the other rows, whose keys are hidden
+  KeyRange needed;     // from and to multiples of kKeyStep; the other keys are hidden, and may be skipped
 };
 
 // Queries lie in slots of 32 channels, as [slot][row], so that the loops over rows need only one pointer.

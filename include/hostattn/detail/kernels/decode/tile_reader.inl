@@ -217,8 +217,8 @@ class TileReader {
   Matrix copy_;
   std::byte* columns_;
   Access access_ = Access::in_place;
-  bool is_in_place_;
-  bool touches_;
+  bool is_in_place_;     // the products read the cache itself, and not a copy of the tile
+  bool touches_;         // `open` calls `touch`
   Repeat pieces_{1, 0};  // of a row, which lie apart in NZ or in a transposed cache
   Index piece_bytes_ = 0;
   Index token_stride_ = 0;
