@@ -277,6 +277,13 @@ class CacheRows {
   }
 
   void list(const Grid& grid, KeyRange tokens, const std::byte** found) const {
+    if (keys_ != nullptr && pages_ == nullptr) {
+      const std::byte* origin = grid.origin;
+      const Index stride = grid.strides[kTokenAxis];
+      const std::int32_t* keys = keys_ + tokens.begin;
+      for (Index i = 0, count = length(tokens); i < count; ++i) found[i] = origin + keys[i] * stride;
+      return;
+    }
     walk(grid, tokens, [&](const std::byte* first, Repeat run) {
       for (Index i = 0; i < run.count; ++i) found[i] = first + i * run.stride;
       found += run.count;

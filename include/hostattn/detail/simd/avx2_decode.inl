@@ -31,21 +31,39 @@ using Bf16Dot = void;
 
 struct Integers16 {
   using Dot = DotI16Madd;
+  static constexpr int kStripVectors = 2;
   static constexpr bool kIsUnsigned = false;
 
-  HOSTATTN_INLINE static Ints zip(const std::byte* const* rows, Index offset) {
-    return _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(rows[0] + offset), _mm_loadu_si64(rows[1] + offset)));
+  template <std::size_t kCount>
+  HOSTATTN_INLINE static void load_pieces(const std::byte* const* rows, Index offset, Ints (&pieces)[kCount]) {
+    HOSTATTN_UNROLL
+    for (std::size_t n = 0; n < kCount; ++n) pieces[n] = load_segments(rows, 4, offset + as_index(16 * n));
   }
 
-  // One byte of each number, sign-extended. Only 16-bit numbers need these.
-  HOSTATTN_INLINE static Ints low_bytes(Ints x) { return high_bytes(_mm256_slli_epi16(x, 8)); }
-  HOSTATTN_INLINE static Ints high_bytes(Ints x) { return _mm256_srai_epi16(x, 8); }
+  HOSTATTN_INLINE static Ints key_bytes(Ints x, int index) {
+    return _mm256_srai_epi16(index == 0 ? _mm256_slli_epi16(x, 8) : x, 8);
+  }
 
   HOSTATTN_INLINE static Ints nibbles(Ints x, int index) {
-    return _mm256_sub_epi16(_mm256_srli_epi16(x, 4 * index) & _mm256_set1_epi16(15), _mm256_set1_epi16(8));
+    return (index == 0 ? x : _mm256_srli_epi16(x, 4 * index)) & _mm256_set1_epi16(15);
   }
 
-  HOSTATTN_INLINE static void store_rounded(std::int16_t* to, Vec x) { store_low_bits(to, _mm256_cvtps_epi32(x)); }
+  HOSTATTN_INLINE static Ints less_eight(Ints x) { return _mm256_sub_epi16(x, _mm256_set1_epi16(8)); }
+
+  HOSTATTN_INLINE static void zip(const std::byte* const* rows, Index offset, Ints (&words)[2]) {
+    const __m128i even = load_16_bytes(rows[0] + offset);
+    const __m128i odd = load_16_bytes(rows[1] + offset);
+    words[0] = _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(even, odd));
+    words[1] = _mm256_cvtepi8_epi16(_mm_unpackhi_epi8(even, odd));
+  }
+
+  HOSTATTN_INLINE static void zip(const std::byte* const* rows, Index offset, Ints (&words)[1]) {
+    words[0] =
+        _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(rows[0] + offset), _mm_loadu_si64(rows[1] + offset)));
+  }
+
+  HOSTATTN_INLINE static void store_query(std::int16_t* to, Vec x) { store_weights(to, _mm256_permute_ps(x, 0xd8)); }
+  HOSTATTN_INLINE static void store_weights(std::int16_t* to, Vec x) { store_low_bits(to, _mm256_cvtps_epi32(x)); }
 };
 
 using DecodeIntegers = Integers16;

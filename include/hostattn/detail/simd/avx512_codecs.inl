@@ -15,9 +15,10 @@ HOSTATTN_INLINE __m256i as_f16(const fp8_e5m2* from) {
   return _mm256_slli_epi16(_mm256_cvtepu8_epi16(load_codes(from)), 8);
 }
 
-HOSTATTN_INLINE Vec load(const fp8_e4m3* from) {
-  return _mm512_maskz_cvtph_ps(kAllLanes, as_f16(from)) * splat(256.0F);
-}
+// The numbers that store_as_f16 would store. Only a back end of 16 lanes needs it.
+HOSTATTN_INLINE Vec load_unscaled(const fp8_e4m3* from) { return _mm512_maskz_cvtph_ps(kAllLanes, as_f16(from)); }
+
+HOSTATTN_INLINE Vec load(const fp8_e4m3* from) { return load_unscaled(from) * splat(256.0F); }
 HOSTATTN_INLINE Vec load(const fp8_e5m2* from) { return _mm512_maskz_cvtph_ps(kAllLanes, as_f16(from)); }
 
 template <class Fp8>

@@ -58,32 +58,90 @@ HOSTATTN_INLINE void store_all_sums(float* to, const Vec (&x)[kLanes]) {
   store(to, y[6]);
 }
 
-using Bf16Dot = DotBf16;
+// bf16's dot product, and what QK needs to keep a row in each segment.
+struct Bf16Dot : DotBf16 {
+  // The same 16 bytes in every segment.
+  HOSTATTN_INLINE static Ints repeat_segment(const std::byte* from) {
+    return _mm512_maskz_broadcast_i32x4(kAllLanes, load_segment(from));
+  }
 
-// A kind of integers: its dot product, and what packs the operands. A word holds Dot::kPack signed numbers.
+  // In each segment, lane i is the sum of that segment's lanes in x[i].
+  HOSTATTN_INLINE static Vec sums_in_segments(const Vec (&x)[4]) {
+    const Vec first = zip_low(x[0], x[1]) + zip_high(x[0], x[1]);
+    const Vec second = zip_low(x[2], x[3]) + zip_high(x[2], x[3]);
+    return low_pairs(first, second) + high_pairs(first, second);
+  }
+
+  // Segment i goes to `to + i * stride`.
+  HOSTATTN_INLINE static void store_segments(float* to, Index stride, Vec x) {
+    HOSTATTN_UNROLL
+    for (Index i = 0; i < kSegments; ++i) std::memcpy(to + i * stride, reinterpret_cast<const float*>(&x) + 4 * i, 16);
+  }
+};
+
+// A kind of integers: its dot product, and what makes the operands. A word holds Dot::kPack numbers. The dot product's
+// first operand is a key in QK and a weight in PV.
 struct Integers8 {
   using Dot = DotU8I8;
+  static constexpr int kStripVectors = 2;    // of channels, that PV takes at once
   static constexpr bool kIsUnsigned = true;  // whether Dot takes its first operand as unsigned
 
-  // If so, store_rounded adds 128, and these two serve to take that off the products.
+  // If so, this is what store_weights and key_bytes add to each number.
   HOSTATTN_INLINE static Ints offsets() { return _mm512_set1_epi8(-128); }
-  HOSTATTN_INLINE static Ints negate(Ints x) { return _mm512_sub_epi32(Ints{}, x); }
 
-  // Word i is byte i of each of kPack rows. Only a back end with several segments needs it.
-  HOSTATTN_INLINE static Ints zip(const std::byte* const* rows, Index offset) {
-    const Ints words = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    const Ints bytes = _mm512_set4_epi32(0x0f0b0703, 0x0e0a0602, 0x0d090501, 0x0c080400);
-    return _mm512_shuffle_epi8(_mm512_maskz_permutexvar_epi32(kAllLanes, words, load_segments(rows, 1, offset)), bytes);
+  HOSTATTN_INLINE static Ints subtract(Ints a, Ints b) { return _mm512_sub_epi32(a, b); }
+
+  // Segment i of pieces[n] is the nth 16 bytes from `rows[4 * i] + offset`.
+  HOSTATTN_INLINE static void load_pieces(const std::byte* const* rows, Index offset, Ints (&pieces)[1]) {
+    pieces[0] = load_segments(rows, 4, offset);
   }
 
-  // Four bits of each number, from bit `4 * index`, less 8.
+  HOSTATTN_INLINE static void load_pieces(const std::byte* const* rows, Index offset, Ints (&pieces)[2]) {
+    const Ints first = load_halves(rows[0] + offset, rows[4] + offset);
+    const Ints second = load_halves(rows[8] + offset, rows[12] + offset);
+    pieces[0] = _mm512_maskz_shuffle_i32x4(kAllLanes, first, second, 0x88);
+    pieces[1] = _mm512_maskz_shuffle_i32x4(kAllLanes, first, second, 0xdd);
+  }
+
+  // From each number of x, its signed byte `index`, as a first operand.
+  HOSTATTN_INLINE static Ints key_bytes(Ints x, int /*index*/) { return x ^ offsets(); }
+
+  // From each number of x, the four bits from bit `4 * index`.
   HOSTATTN_INLINE static Ints nibbles(Ints x, int index) {
-    return _mm512_sub_epi8((index == 0 ? x : _mm512_srli_epi16(x, 4)) & _mm512_set1_epi8(15), _mm512_set1_epi8(8));
+    return (index == 0 ? x : _mm512_srli_epi16(x, 4)) & _mm512_set1_epi8(15);
   }
 
-  // Stores kLanes numbers of the first operand, rounded to the nearest integer.
-  HOSTATTN_INLINE static void store_rounded(std::int8_t* to, Vec x) {
-    store_low_bits(to, _mm512_maskz_cvtps_epi32(kAllLanes, x + splat(128.0F)));
+  HOSTATTN_INLINE static Ints less_eight(Ints x) { return _mm512_sub_epi8(x, _mm512_set1_epi8(8)); }
+
+  // Word i is the signed byte at `offset + i` of each of kPack rows, for a whole strip or for half of one.
+  HOSTATTN_INLINE static void zip(const std::byte* const* rows, Index offset, Ints (&words)[2]) {
+    const Ints first = load_halves(rows[0] + offset, rows[1] + offset);
+    const Ints second = load_halves(rows[2] + offset, rows[3] + offset);
+    const Ints low = _mm512_setr_epi32(0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27);
+    const Ints high = _mm512_setr_epi32(4, 12, 20, 28, 5, 13, 21, 29, 6, 14, 22, 30, 7, 15, 23, 31);
+    words[0] = transpose_bytes(_mm512_permutex2var_epi32(first, low, second));
+    words[1] = transpose_bytes(_mm512_permutex2var_epi32(first, high, second));
+  }
+
+  HOSTATTN_INLINE static void zip(const std::byte* const* rows, Index offset, Ints (&words)[1]) {
+    const Ints order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    words[0] = transpose_bytes(_mm512_maskz_permutexvar_epi32(kAllLanes, order, load_segments(rows, 1, offset)));
+  }
+
+  // Both store kLanes numbers, rounded to the nearest integer: in the order of a key's words, and as a first operand.
+  HOSTATTN_INLINE static void store_query(std::int8_t* to, Vec x) {
+    store_low_bits(to, _mm512_maskz_cvtps_epi32(kAllLanes, x));
+  }
+  HOSTATTN_INLINE static void store_weights(std::int8_t* to, Vec x) { store_query(to, x + splat(128.0F)); }
+
+ private:
+  HOSTATTN_INLINE static Ints load_halves(const std::byte* low, const std::byte* high) {
+    return _mm512_inserti32x8(_mm512_castsi256_si512(load_32_bytes(low)), load_32_bytes(high), 1);
+  }
+
+  // The 4 x 4 bytes of each segment.
+  HOSTATTN_INLINE static Ints transpose_bytes(Ints x) {
+    return _mm512_shuffle_epi8(x, _mm512_set4_epi32(0x0f0b0703, 0x0e0a0602, 0x0d090501, 0x0c080400));
   }
 };
 

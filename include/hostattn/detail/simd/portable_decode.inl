@@ -33,7 +33,7 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
   high = both[1];
 }
 
-// bf16's dot product, from the back end's *_dot.inl, or void.
+// bf16's dot product and its shuffles, or void. avx512_decode.inl says what it supplies.
 using Bf16Dot = void;
 
 // The kind of integers that decode multiplies in, or void. avx512_decode.inl says what it supplies.

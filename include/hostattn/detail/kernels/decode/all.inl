@@ -8,7 +8,7 @@
 #include <hostattn/detail/kernels/decode/widened_products.inl>
 #include <hostattn/detail/kernels/decode/one_row_products.inl>
 #include <hostattn/detail/kernels/decode/bf16_products.inl>
-#include <hostattn/detail/kernels/decode/integer_packers.inl>
+#include <hostattn/detail/kernels/decode/integer_codes.inl>
 #include <hostattn/detail/kernels/decode/integer_products.inl>
 #include <hostattn/detail/kernels/decode/choice.inl>
 #include <hostattn/detail/kernels/decode/scratch.inl>

@@ -69,7 +69,7 @@ inline const DecodeProducts* products_for(const KernelChoice& kernels, const Cac
                                           Index rows) {
   if (cache.scaling() == Scaling::by_page_and_channel) return nullptr;
   const DType dtype = cache.format().dtype;
-  const DecodeProducts* dots = channels % kSquareSide == 0 ? dot_products(kernels, dtype, rows) : nullptr;
+  const DecodeProducts* dots = channels % kCodeBlock == 0 ? dot_products(kernels, dtype, rows) : nullptr;
   return dots != nullptr ? dots : float_products(dtype, rows);
 }
 

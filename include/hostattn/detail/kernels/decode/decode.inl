@@ -14,7 +14,8 @@ class Decode {
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
         values_(task, task.problem->v, task.problem->geometry.value_size, scratch),
         ahead_(*scratch.prefetch_list),
-        prefetches_(!is_short(task) && mask_.key_list == nullptr),
+        prefetches_(!is_short(task) &&
+                    (mask_.key_list == nullptr || (keys_.has_scattered_rows() && values_.has_scattered_rows()))),
         head_count_(count_joint_heads()) {
     for (Index h = 0; h < head_count_; ++h) heads_[h] = DecodeHead(task, h, scratch, keys_, values_);
   }
@@ -102,6 +103,10 @@ class Decode {
     HeadKeys sequel = span.end > keys.end ? sequel_of(keys) : HeadKeys{};
     const Index step = sequel.keys.begin - keys.end;
     sequel.keys = intersect(sequel.keys, {span.begin + step, span.end + step});
+    if (mask_.key_list != nullptr) {
+      for (const HeadKeys& part : {own, sequel}) TileReader::list_rows(keys_, values_, part, ahead_);
+      return ahead_.start_rows(work);
+    }
     for (const HeadKeys& part : {own, sequel}) keys_.list_bytes(part, ahead_);
     const Index key_runs = ahead_.run_count();
     for (const HeadKeys& part : {own, sequel}) values_.list_bytes(part, ahead_);
@@ -147,7 +152,7 @@ class Decode {
   TileReader values_;
   Prefetcher ahead_;
   KeyRange listed_{};  // the keys in its list
-  bool prefetches_;    // false for a short cache, and for a sparse list of keys: see TileReader::touch
+  bool prefetches_;    // false for a short cache, and for a list of keys whose rows are in pieces
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];
 };

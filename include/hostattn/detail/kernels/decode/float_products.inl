@@ -1,7 +1,7 @@
 // QK and PV with the channels in the lanes. K and V are read where they lie, and are widened to f32 in registers, so
 // each load serves a group of up to kDecodeRows query rows.
 
-// How QK reads and multiplies a row's blocks. A block is kParts vectors, of K and of a query's slot alike.
+// How the products read a row's blocks. A block is kParts vectors, of K and of a query's slot alike.
 template <class T>
 struct Widening {
   static constexpr Index kChannels = Block<T>::kChannels;
@@ -11,9 +11,17 @@ struct Widening {
   // Each loop costs every includer time to compile, so the types of a byte or less get no loop for rare shapes.
   static constexpr bool kHasAllLoops = kBytes >= 2 * kChannels;
 
-  HOSTATTN_INLINE static Index block_stride(const DecodeTile& tile) { return tile.block_stride; }
-  HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) { return Block<T>::load_part(block, part); }
-  HOSTATTN_INLINE static Vec add_product(Vec sum, Vec a, Vec b) { return multiply_add(a, b, sum); }
+  // Scores and outputs are multiplied by this, since load_unscaled and store_as_f16 leave e4m3 numbers smaller by as
+  // much.
+  static constexpr float kFactor = std::is_same_v<T, fp8_e4m3> ? 256 : 1;
+
+  HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) {
+    if constexpr (kFactor != 1) {
+      return load_unscaled(reinterpret_cast<const T*>(block) + part * kLanes);
+    } else {
+      return Block<T>::load_part(block, part);
+    }
+  }
 };
 
 // Adds the products of one block of kKeys keys with kRows queries.
@@ -33,7 +41,7 @@ HOSTATTN_INLINE void add_key_block(const std::byte* const (&keys)[kKeys], Index 
       const int key = kHoldsKeys ? i % kCount : i / kRows;
       if (key == 0) q[r] = load_once(queries + r * kQuerySlot + part * kLanes);
       if (r == 0) k[key] = Reading::load_part(keys[key] + offset, part);
-      sums[r * kCount + key] = Reading::add_product(sums[r * kCount + key], q[r], k[key]);
+      sums[r * kCount + key] = multiply_add(q[r], k[key], sums[r * kCount + key]);
     }
   }
 }
@@ -53,7 +61,7 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
   constexpr Index kKeys = kRegisterColumns<kRows>;
   constexpr Index kSums = round_up(kRows * kKeys, 4);
   constexpr Index kSlotBytes = kQuerySlot / Reading::kChannels * Reading::kBytes;
-  const Index stride = Reading::block_stride(tile);
+  const Index stride = tile.block_stride;
   const Index channels = tile.channels;
   Prefetcher::Cursor<kKeys * kSlotBytes> cursor(ahead, kQuerySlot * kKeys * kRows);
   for (Index j = tile.needed.begin, end = tile.needed.end; j < end; j += kKeys) {
@@ -79,7 +87,7 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
           HOSTATTN_UNROLL
           for (Index i = 0; i < kKeys * kQuerySlot / kLanes; ++i) {
             const Vec query = load(slot + i * kLanes);
-            sums[key] = Reading::add_product(sums[key], query, Reading::load_part(keys[key] + offset, i));
+            sums[key] = multiply_add(query, Reading::load_part(keys[key] + offset, i), sums[key]);
           }
         }
         offset += kKeys * kSlotBytes;
@@ -121,9 +129,16 @@ template <class Products>
 struct InRowGroups {
   static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
     for (Index r = 0, count = 0; r < rows.count; r += count) {
+      const Matrix queries{rows.queries.data + r * kQuerySlot, rows.queries.stride};
+      if constexpr (Products::kHasAllLoops && kLanes == kNzBlock) {
+        count = 2 * kDecodeRows;  // each key is then widened half as often, which gains 4% on Zen 4
+        if (r + count <= rows.count) {
+          qk_of_group<typename Products::Reading, 2 * kDecodeRows>(keys, queries, rows.scores + r * kDecodeTile, ahead);
+          continue;
+        }
+      }
       count = next_group(rows.count - r);
-      call<false>(count, keys, {rows.queries.data + r * kQuerySlot, rows.queries.stride}, rows.scores + r * kDecodeTile,
-                  ahead);
+      call<false>(count, keys, queries, rows.scores + r * kDecodeTile, ahead);
     }
   }
 
@@ -136,7 +151,7 @@ struct InRowGroups {
 
   // How many of the rows that are left go together next.
   static Index next_group(Index left) {
-    if (!Products::Reading::kHasAllLoops) return left >= kDecodeRows ? kDecodeRows : least(left, 2);
+    if (!Products::kHasAllLoops) return left >= kDecodeRows ? kDecodeRows : least(left, 2);
     return left > kDecodeRows && left < Index{2} * kDecodeRows ? (left + 1) / 2 : least(left, kDecodeRows);
   }
 
@@ -145,7 +160,7 @@ struct InRowGroups {
   HOSTATTN_INLINE static void call(Index count, const DecodeTile& tile, Matrix by_channel, float* by_key,
                                    Prefetcher& ahead) {
     if constexpr (kRows > 1) {
-      constexpr int kFewerRows = Products::Reading::kHasAllLoops ? kRows - 1 : kRows / 2;
+      constexpr int kFewerRows = Products::kHasAllLoops ? kRows - 1 : kRows / 2;
       if (count < kRows) return call<kIsPv, kFewerRows>(count, tile, by_channel, by_key, ahead);
     }
     if constexpr (kIsPv) {
@@ -156,13 +171,14 @@ struct InRowGroups {
   }
 };
 
-inline void scale_query(float* slot, float scale) {
-  for (Index c = 0; c < kQuerySlot; c += kLanes) store(slot + c, load(slot + c) * splat(scale));
+inline void scale_queries(float* slots, Index rows, float scale) {
+  for (Index i = 0; i < rows * kQuerySlot; i += kLanes) store(slots + i, load(slots + i) * splat(scale));
 }
 
 template <class T>
 struct FloatProducts {
   using Reading = Widening<T>;
+  static constexpr bool kHasAllLoops = Reading::kHasAllLoops;
 
   template <int kRows>
   HOSTATTN_NOINLINE static void pv_of_group(const DecodeTile& tile, Matrix outputs, const float* weights,
@@ -214,6 +230,25 @@ struct FloatProducts {
   }
 };
 
+// Puts Widening<T>::kFactor back into the results of products that leave it out.
+template <class T, class Products>
+struct Rescaled {
+  static constexpr float kFactor = Widening<T>::kFactor;
+
+  static void multiply(float* numbers, Index count) {
+    for (Index i = 0; i < count; i += kLanes) store(numbers + i, load(numbers + i) * splat(kFactor));
+  }
+
+  static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
+    Products::qk(keys, rows, ahead);
+    multiply(rows.scores, rows.count * kDecodeTile);
+  }
+
+  static constexpr DecodeProducts with_extra_rows(Index extra_rows) {
+    if constexpr (kFactor != 1) return {Compute::f32, extra_rows, false, scale_queries, qk, Products::pv, multiply};
+    return {Compute::f32, extra_rows, false, scale_queries, Products::qk, Products::pv, nullptr};
+  }
+};
+
 template <class T>
-inline constexpr DecodeProducts kFloatProducts{
-    Compute::f32, 0, false, scale_query, InRowGroups<FloatProducts<T>>::qk, InRowGroups<FloatProducts<T>>::pv, nullptr};
+inline constexpr DecodeProducts kFloatProducts = Rescaled<T, InRowGroups<FloatProducts<T>>>::with_extra_rows(0);

@@ -106,9 +106,11 @@ class DecodeHead {
           HOSTATTN_UNROLL
           for (Index i = 0; i < kQuerySlot; i += kLanes)
             store(slot + i, c + i < channels ? load(wide[r] + c + i) : zeros());
-          keys_->products().prepare_query(slot, problem.options.scale);
         }
       }
+    }
+    for (Index slot = 0; slot * kQuerySlot < channels; ++slot) {
+      keys_->products().prepare_queries(rows_.queries[slot], rows_.count, problem.options.scale);
     }
   }
 

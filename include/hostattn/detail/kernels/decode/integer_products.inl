@@ -1,60 +1,5 @@
-// QK and PV in integers, straight on a quantised cache's codes. Both take a tile 32 channels at a time, pack that
-// square once for all rows, and share one GEMM micro-kernel. Its A operand is a slot for each row, of Q or of weights.
-
-// If the instruction takes A as unsigned, A has an offset of 128, whose products come off through the first sum.
-template <class Ops>
-HOSTATTN_INLINE Ints first_sum([[maybe_unused]] const Square& square, [[maybe_unused]] Index column) {
-  Ints sum = as_ints(zeros());
-  if constexpr (Ops::kIsUnsigned) {
-    HOSTATTN_UNROLL
-    for (Index i = 0; i < kSquareSide / 4; ++i)
-      sum = Ops::Dot::dot(sum, Ops::offsets(), as_ints(load(square[i] + column)));
-    sum = Ops::negate(sum);
-  }
-  return sum;
-}
-
-// to[r][n] += (the sum over words i of slots[r][i] . square[i][n]) * column_factors[n] * the slot's factor
-template <class Ops, int kRows = kDecodeAccumulators / 2>
-HOSTATTN_NOINLINE void multiply_square(const float* slots, Index rows, const Square& square,
-                                       const float* column_factors, Matrix to, Prefetcher& ahead) {
-  using Dot = typename Ops::Dot;
-  constexpr Index kWords = 4;  // in a step
-  for (; rows >= kRows; rows -= kRows, slots += kRows * kQuerySlot, to = to.from_row(kRows)) {
-    Prefetcher::Cursor<256> cursor(ahead, kRows * kWords * Dot::kPack * 2 * kLanes);
-    for (Index n = 0; n < kSquareSide; n += Index{2} * kLanes) {
-      const Ints first_sums[] = {first_sum<Ops>(square, n), first_sum<Ops>(square, n + kLanes)};
-      Ints sums[kRows][2];
-      HOSTATTN_UNROLL
-      for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = first_sums[i % 2];
-      HOSTATTN_NO_UNROLL
-      for (Index first = 0; first < kSquareSide / Dot::kPack; first += kWords) {
-        cursor.step();
-        HOSTATTN_UNROLL
-        for (Index word = 0; word < kWords; ++word) {
-          const float* right = square[first + word] + n;
-          const Ints b[] = {as_ints(load(right)), as_ints(load(right + kLanes))};
-          HOSTATTN_UNROLL
-          for (Index r = 0; r < kRows; ++r) {
-            const Ints a = as_ints(splat(slots[r * kQuerySlot + first + word]));
-            sums[r][0] = Dot::dot(sums[r][0], a, b[0]);
-            sums[r][1] = Dot::dot(sums[r][1], a, b[1]);
-          }
-        }
-      }
-      HOSTATTN_UNROLL
-      for (Index i = 0; i < Index{2} * kRows; ++i) {
-        const Index column = n + i % 2 * kLanes;
-        const Vec sum = to_float(sums[i / 2][i % 2]) * load(column_factors + column);
-        const Vec factor = splat(slots[i / 2 * kQuerySlot + kFactorInSlot]);
-        store(to[i / 2] + column, multiply_add(sum, factor, load(to[i / 2] + column)));
-      }
-    }
-  }
-  if constexpr (kRows > 1) {
-    if (rows != 0) multiply_square<Ops, least(kRows - 1, 4)>(slots, rows, square, column_factors, to, ahead);
-  }
-}
+// QK and PV in integers, straight on a quantised cache's codes. QK has the keys in the lanes and PV the channels, so
+// neither needs a horizontal sum. The other operand is a broadcast word of a query or of its weights.
 
 // Scales 32 numbers in place so that the largest magnitude is `level`, and returns what that magnitude was.
 // If a number is not finite then neither is the result, which is how NaN gets past the integers.
@@ -62,14 +7,14 @@ HOSTATTN_INLINE float scale_to(float level, float* numbers) {
   Vec largest = zeros();
   Vec nans = zeros();
   HOSTATTN_UNROLL
-  for (Index i = 0; i < kSquareSide; i += kLanes) {
+  for (Index i = 0; i < kCodeBlock; i += kLanes) {
     largest = max(largest, magnitude(load(numbers + i)));
     nans = multiply_add(load(numbers + i), zeros(), nans);
   }
   const float top = max_of_lanes(largest);
   const Vec divisor = splat(top > 0 ? top : 1);
   HOSTATTN_UNROLL
-  for (Index i = 0; i < kSquareSide; i += kLanes) store(numbers + i, load(numbers + i) / divisor * splat(level));
+  for (Index i = 0; i < kCodeBlock; i += kLanes) store(numbers + i, load(numbers + i) / divisor * splat(level));
   return any(differ(nans, zeros())) ? kNan : top;
 }
 
@@ -81,81 +26,204 @@ inline constexpr Compute kIntegerCompute = Dot::kPack == 2 ? Compute::i16 : Comp
 template <class Ops, class T>
 class IntegerProducts {
   using Dot = typename Ops::Dot;
-  using Packer = SquarePacker<Ops, T, Dot::kPack>;
+  using Codes = IntegerCodes<Ops, T>;
   using Level = std::conditional_t<Dot::kPack == 2, std::int16_t, std::int8_t>;  // a rounded channel of Q, or weight
   static constexpr float kLargestLevel = std::numeric_limits<Level>::max();
-  static_assert(kSquareSide * 32767 * 128 <= std::numeric_limits<std::int32_t>::max(),
-                "a square's sum of products with 8-bit codes must fit its accumulator");
+  static_assert(kCodeBlock * 32767 * 128 <= std::numeric_limits<std::int32_t>::max(),
+                "a block's sum of products with 8-bit codes must fit its accumulator");
 
-  static void prepare_query(float* slot, float scale) {
-    const float factor = scale_to(kLargestLevel, slot) * scale;
-    Level levels[kQuerySlot];
-    for (Index c = 0; c < kQuerySlot; c += kLanes) Ops::store_rounded(levels + c, load(slot + c));
-    for (Index c = 0; Dot::kPack == 2 && c < kQuerySlot; c += 4) std::swap(levels[c + 1], levels[c + 2]);  // like K's
-    std::memcpy(slot, levels, sizeof levels);
-    slot[kFactorInSlot] = factor;
+  // PV takes rows in groups of this many, or of half as many. The last group repeats its last row to fill up.
+  static constexpr Index kGroup = 2 * most(kSegments, 2);
+  static constexpr Index kMaxBlocks = kMaxHeadSize / kCodeBlock;
+
+  // A slot begins with the query's levels. After them come a float that multiplies their sum of products, and the word
+  // that the sum starts from, which takes the offset of the keys' numbers off it.
+  static constexpr Index kFactorInSlot = kQuerySlot / 2;
+  static constexpr Index kFirstSumInSlot = kFactorInSlot + 1;
+
+  static void prepare_queries(float* slots, Index rows, float scale) {
+    for (Index r = 0; r < rows; ++r) prepare_query(slots + r * kQuerySlot, scale);
   }
 
-  static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
-    alignas(kCacheLine) Square packed;
-    alignas(kCacheLine) float scales[kMaxHeadSize / kSquareSide * kDecodeTile];
-    Packer::read_scales(keys, 1 / kLargestLevel, scales, ahead);
-    clear(rows.scores, rows.count * kDecodeTile);
-    for (Index square = 0; square < keys.channels / kSquareSide; ++square) {
-      Packer::pack_keys(keys, square, packed, ahead);
-      multiply_square<Ops>(rows.queries[square], rows.count, packed, scales + square * kDecodeTile,
-                           {rows.scores, kDecodeTile}, ahead);
+  HOSTATTN_INLINE static void prepare_query(float* slot, float scale) {
+    const float factor = scale_to(kLargestLevel, slot) * scale / kLargestLevel;
+    auto* levels = reinterpret_cast<Level*>(slot);
+    Vec sum = zeros();
+    HOSTATTN_UNROLL
+    for (Index c = 0; c < kCodeBlock; c += kLanes) {
+      const Vec level = round(load(slot + c));
+      Ops::store_query(levels + c, level);
+      sum = sum + level;
+    }
+    const float total = sum_of_lanes(sum);
+    const std::int32_t first_sum = is_nan(total) ? 0 : -Codes::kKeyOffset * static_cast<std::int32_t>(total);
+    slot[kFactorInSlot] = factor;
+    std::memcpy(slot + kFirstSumInSlot, &first_sum, sizeof first_sum);
+  }
+
+  // A block of twice kLanes keys.
+  struct KeyBlock {
+    Ints words[2][Codes::kKeyWords];
+    Vec scales[2];
+  };
+
+  template <Index kRows>
+  HOSTATTN_INLINE static void add_scores(const KeyBlock& keys, const float* slots, float* scores) {
+    Ints sums[kRows][2];
+    HOSTATTN_UNROLL
+    for (Index r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = as_ints(splat(slots[r * kQuerySlot + kFirstSumInSlot]));
+    HOSTATTN_UNROLL
+    for (Index n = 0; n < Codes::kKeyWords * kRows; ++n) {
+      const Index word = n / kRows;
+      const Index r = n % kRows;
+      const Ints query = as_ints(splat(slots[r * kQuerySlot + word]));
+      sums[r][0] = Dot::dot(sums[r][0], keys.words[0][word], query);
+      sums[r][1] = Dot::dot(sums[r][1], keys.words[1][word], query);
+    }
+    HOSTATTN_UNROLL
+    for (Index n = 0; n < 2 * kRows; ++n) {
+      Vec dots = to_float(sums[n / 2][n % 2]);
+      if constexpr (Codes::kHasScales) dots = dots * keys.scales[n % 2];
+      float* to = scores + n / 2 * kDecodeTile + n % 2 * kLanes;
+      store(to, multiply_add(dots, splat(slots[n / 2 * kQuerySlot + kFactorInSlot]), load(to)));
+    }
+  }
+
+  static void qk(const DecodeTile& tile, const DecodeRows& rows, Prefetcher& ahead) {
+    alignas(kCacheLine) float scales[kMaxBlocks * kDecodeTile];
+    if constexpr (Codes::kHasScales) Codes::read_scales(tile, scales, ahead);
+    const Index count = rows.count;
+    float* scores = rows.scores;
+    clear(scores, count * kDecodeTile);
+    Prefetcher::Cursor<256> cursor(ahead, 2 * kLanes * kCodeBlock);
+    for (Index block = 0; block < tile.channels / kCodeBlock; ++block) {
+      const float* slots = rows.queries[block];
+      for (Index j = 0; j < kDecodeTile; j += Index{2} * kLanes) {
+        KeyBlock keys;
+        HOSTATTN_UNROLL
+        for (Index i = 0; i < 2; ++i) {
+          cursor.step();
+          Codes::key_words(tile.rows + j + i * kLanes, Codes::offset_of(tile, block), keys.words[i]);
+          if constexpr (Codes::kHasScales) keys.scales[i] = load(scales + block * kDecodeTile + j + i * kLanes);
+        }
+        Index r = 0;
+        HOSTATTN_NO_UNROLL
+        for (; r + 2 <= count; r += 2) {
+          cursor.step();
+          cursor.step();
+          add_scores<2>(keys, slots + r * kQuerySlot, scores + r * kDecodeTile + j);
+        }
+        if (r == count) continue;
+        cursor.step();
+        add_scores<1>(keys, slots + r * kQuerySlot, scores + r * kDecodeTile + j);
+      }
     }
   }
 
   // Moves each key's largest scale, which is NaN if any is not finite, from `scales` into the weights.
-  HOSTATTN_INLINE static void fold_largest_scales(float* scales, Index squares, const DecodeRows& rows) {
+  HOSTATTN_INLINE static void fold_largest_scales(float* scales, Index blocks, const DecodeRows& rows) {
     for (Index j = 0; j < kDecodeTile; j += kLanes) {
       Vec largest = zeros();
       Vec nans = zeros();
-      for (Index square = 0; square < squares; ++square) {
-        const Vec scale = load(scales + square * kDecodeTile + j);
+      for (Index block = 0; block < blocks; ++block) {
+        const Vec scale = load(scales + block * kDecodeTile + j);
         largest = max(largest, magnitude(scale));
         nans = multiply_add(scale, zeros(), nans);
       }
       const Vec inverse = select(less(zeros(), largest), splat(1.0F) / largest, zeros());
-      for (Index i = j; i < squares * kDecodeTile; i += kDecodeTile) store(scales + i, load(scales + i) * inverse);
+      for (Index i = j; i < blocks * kDecodeTile; i += kDecodeTile) store(scales + i, load(scales + i) * inverse);
       for (Index i = j; i < rows.count * kDecodeTile; i += kDecodeTile) {
         store(rows.weights + i, load(rows.weights + i) * (largest + nans));
       }
     }
   }
 
-  static void pv(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead) {
-    alignas(kCacheLine) Square packed;
-    alignas(kCacheLine) float scales[kMaxHeadSize / kSquareSide * kDecodeTile];
-    alignas(kCacheLine) float slots[kMaxDecodeRows * kQuerySlot];
-    alignas(kCacheLine) float steps[kSquareSide];
-    const Index squares = values.channels / kSquareSide;
-    const Index count = rows.count;
-    const float* weights = rows.weights;
-    Packer::read_scales(values, 1, scales, ahead);
-    fold_largest_scales(scales, squares, rows);
-    for (Index r = 0; r < count; ++r) {
-      slots[r * kQuerySlot + kFactorInSlot] = scale_to(kLargestLevel, rows.weights + r * kDecodeTile);
-    }
-    for (Index c = 0; c < kSquareSide; c += kLanes) store(steps + c, splat(1 / kLargestLevel));
+  // A group's rounded weights. Without scales, every block has the first's.
+  struct Weights {
+    alignas(kCacheLine) Level levels[Codes::kHasScales ? kMaxBlocks : 1][kGroup][kDecodeTile];
+    float steps[kGroup];
+  };
 
-    for (Index square = 0; square < squares; ++square) {
-      for (Index r = 0; r < count; ++r) {
-        HOSTATTN_UNROLL
-        for (Index j = 0; j < kDecodeTile; j += kLanes) {
-          const Vec weight = load(weights + r * kDecodeTile + j) * load(scales + square * kDecodeTile + j);
-          Ops::store_rounded(reinterpret_cast<Level*>(slots + r * kQuerySlot) + j, weight);
+  static void pv(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead) {
+    alignas(kCacheLine) float scales[kMaxBlocks * kDecodeTile];
+    const Index blocks = Codes::kHasScales ? values.channels / kCodeBlock : 1;
+    if constexpr (Codes::kHasScales) {
+      Codes::read_scales(values, scales, ahead);
+      fold_largest_scales(scales, blocks, rows);
+    }
+    for (Index first = 0; first < rows.count; first += kGroup) {
+      const DecodeRows group = rows.slice(first, least(rows.count - first, kGroup));
+      Weights weights;
+      for (Index r = 0; r < group.count; ++r) {
+        weights.steps[r] = scale_to(kLargestLevel, group.weights + r * kDecodeTile) * (1 / kLargestLevel);
+      }
+      for (Index block = 0; block < blocks; ++block) {
+        for (Index r = 0; r < round_up(group.count, kGroup / 2); ++r) {
+          HOSTATTN_UNROLL
+          for (Index j = 0; j < kDecodeTile; j += kLanes) {
+            Vec weight = load(group.weights + least(r, group.count - 1) * kDecodeTile + j);
+            if constexpr (Codes::kHasScales) weight = weight * load(scales + block * kDecodeTile + j);
+            Ops::store_weights(weights.levels[block][r] + j, weight);
+          }
         }
       }
-      Packer::pack_values(values, square, packed, ahead);
-      multiply_square<Ops>(slots, rows.count, packed, steps,
-                           {rows.outputs.data + square * kSquareSide, rows.outputs.stride}, ahead);
+      (group.count > kGroup / 2 ? pv_of_group<kGroup> : pv_of_group<kGroup / 2>)(values, weights, group, ahead);
+    }
+  }
+
+  template <Index kRows>
+  HOSTATTN_NOINLINE static void pv_of_group(const DecodeTile& tile, const Weights& weights, const DecodeRows& rows,
+                                            Prefetcher& ahead) {
+    constexpr Index kVectors = Codes::kStripVectors;
+    const std::byte* const* values = tile.rows;
+    const KeyRange needed = tile.needed;
+    const Index count = rows.count;
+    Prefetcher::Cursor<128> cursor(ahead, (count + kUnpackingRows) * Dot::kPack * kVectors * kLanes);
+    for (Index n = 0; n < tile.channels / kCodeBlock * Codes::kStrips; ++n) {
+      const Index block = n / Codes::kStrips;
+      const Index strip = n % Codes::kStrips;
+      const Index offset = Codes::offset_of(tile, block);
+      const auto& levels = weights.levels[Codes::kHasScales ? block : 0];
+      Ints sums[kRows + 1][kVectors];  // the last row is that of the weights' offset
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < (kRows + 1) * kVectors; ++i) sums[i / kVectors][i % kVectors] = Ints{};
+      HOSTATTN_NO_UNROLL
+      for (Index j = needed.begin; j < needed.end; j += Dot::kPack) {
+        cursor.step();
+        Ints codes[kVectors];
+        Codes::value_strip(values + j, offset, strip, codes);
+        HOSTATTN_UNROLL
+        for (Index r = 0; r < kRows; ++r) {
+          const Ints word = as_ints(splat(float_at(reinterpret_cast<const std::byte*>(levels[r] + j))));
+          HOSTATTN_UNROLL
+          for (Index i = 0; i < kVectors; ++i) sums[r][i] = Dot::dot(sums[r][i], word, codes[i]);
+        }
+        if constexpr (Ops::kIsUnsigned) {
+          HOSTATTN_UNROLL
+          for (Index i = 0; i < kVectors; ++i) sums[kRows][i] = Dot::dot(sums[kRows][i], Ops::offsets(), codes[i]);
+        }
+      }
+      float* output = rows.outputs.data + block * kCodeBlock;
+      const Index stride = rows.outputs.stride;
+      HOSTATTN_UNROLL
+      for (Index r = 0; r < kRows; ++r, output += stride) {
+        if (r == count) break;
+        HOSTATTN_UNROLL
+        for (Index i = 0; i < kVectors; ++i) {
+          float* to = output + Codes::value_channel(strip, i);
+          if constexpr (Ops::kIsUnsigned) sums[r][i] = Ops::subtract(sums[r][i], sums[kRows][i]);
+          store(to, multiply_add(to_float(sums[r][i]), splat(weights.steps[r]), load(to)));
+        }
+      }
     }
   }
 
  public:
-  static constexpr DecodeProducts kProducts{
-      kIntegerCompute<Dot>, kPackingRows + kScaleRows, true, prepare_query, qk, pv, nullptr};
+  static constexpr DecodeProducts kProducts{kIntegerCompute<Dot>,
+                                            kUnpackingRows + (Codes::kHasScales ? kScaleRows : 0),
+                                            true,
+                                            prepare_queries,
+                                            qk,
+                                            pv,
+                                            nullptr};
 };

@@ -74,4 +74,4 @@ struct OneRowProducts {
 
 template <class T>
 inline constexpr DecodeProducts kOneRowProducts{
-    Compute::f32, 0, false, scale_query, OneRowProducts<T>::qk, OneRowProducts<T>::pv, nullptr};
+    Compute::f32, 0, false, scale_queries, OneRowProducts<T>::qk, OneRowProducts<T>::pv, nullptr};

@@ -3,9 +3,12 @@
 // A core has only so many misses in flight, so a moment without requests is bandwidth lost for good, and a burst stalls
 // the loop's own loads or is dropped. Each inner loop therefore asks for a few lines in every step. The two halves of
 // the listed bytes, usually K and V, go side by side, since memory serves two steady streams better than one or many.
+//
+// A dropped request leaves a miss that nothing hides, so every line is asked for twice. That gains 10 to 20% on Zen 4.
 class Prefetcher {
   static constexpr int kRateBits = 24;  // `credit_` and `rate_` are in fixed point
   static constexpr std::uintptr_t kLine = kCacheLine;
+  static constexpr std::uintptr_t kLag = 2048;  // bytes by which the second requests trail the first, at most
 
   // Whole cache lines.
   struct Run {
@@ -17,18 +20,22 @@ class Prefetcher {
   struct RunPair {
     Run first;
     std::uintptr_t distance;
+    std::uintptr_t lag;  // of the second request for each line, in bytes
   };
 
   // The next line of each stream.
   struct Position {
     const RunPair* pair;
-    RunPair rest;
+    std::uintptr_t line;
 
     HOSTATTN_INLINE void fetch() {
-      prefetch(reinterpret_cast<const std::byte*>(rest.first.begin));
-      prefetch(reinterpret_cast<const std::byte*>(rest.first.begin + rest.distance));
-      rest.first.begin += kLine;
-      if (HOSTATTN_RARELY(rest.first.begin == rest.first.end)) rest = *++pair;
+      HOSTATTN_UNROLL
+      for (const std::uintptr_t address : {line, line - pair->lag}) {
+        prefetch(reinterpret_cast<const std::byte*>(address));
+        prefetch(reinterpret_cast<const std::byte*>(address + pair->distance));
+      }
+      line += kLine;
+      if (HOSTATTN_RARELY(line == pair->first.end)) line = (++pair)->first.begin;
     }
   };
 
@@ -38,6 +45,12 @@ class Prefetcher {
   struct Storage {
     Run runs[kCapacity];
     RunPair pairs[kCapacity + 1];
+  };
+
+  // Row j starts at `first[j] + offset`.
+  struct Rows {
+    const std::byte* const* first;
+    Index offset;
   };
 
   explicit Prefetcher(Storage& storage) : runs_(storage.runs), pairs_(storage.pairs), position_{pairs_, {}} {}
@@ -62,8 +75,7 @@ class Prefetcher {
         const std::byte* start = first + (head * heads.stride + i * pieces.stride);
         for (Index token = 0; token < tokens.count; ++token) {
           if (run_count_ == kCapacity) return;
-          const auto address = reinterpret_cast<std::uintptr_t>(start + token * tokens.stride);
-          const Run run{address / kLine * kLine, (address + as_size(bytes) + kLine - 1) / kLine * kLine};
+          const Run run = lines_of(start + token * tokens.stride, bytes);
           runs_[run_count_++] = run;
           lines_ += as_index((run.end - run.begin) / kLine);
         }
@@ -76,10 +88,27 @@ class Prefetcher {
   void start(Index key_runs, Index work) {
     if (lines_ % 2 != 0) runs_[run_count_ - 1].end += kLine;
     const Index half = divide_up(lines_, 2);
-    rate_ = (half << kRateBits) / work;
     pair_up(key_runs, as_size(half) * kLine);
-    position_ = {pairs_, pairs_[0]};
+    begin_list(half, work);
   }
+
+  // In place of `add`, for scattered rows: the first `bytes` of a key and of its value make a pair of runs.
+  HOSTATTN_INLINE void add_rows(const Rows& keys, const Rows& values, Index count, Index bytes) {
+    RunPair* pair = pairs_ + pair_count_;
+    const Index taken = least(count, kCapacity - pair_count_);
+    std::uintptr_t total = 0;
+    for (Index j = 0; j < taken; ++j) {
+      const Run key = lines_of(keys.first[j] + keys.offset, bytes);
+      const auto value = reinterpret_cast<std::uintptr_t>(values.first[j] + values.offset);
+      pair[j] = {key, value / kLine * kLine - key.begin, 0};
+      total += key.end - key.begin;
+    }
+    pair_count_ += taken;
+    lines_ += 2 * as_index(total / kLine);
+  }
+
+  // In place of `start`, for such a list.
+  void start_rows(Index work) { begin_list(lines_ / 2, work); }
 
   // Starts on the same runs again, with K's and V's each moved on by that many bytes.
   HOSTATTN_INLINE void shift(Index key_bytes, Index value_bytes) {
@@ -88,9 +117,13 @@ class Prefetcher {
       const std::uintptr_t first = as_size(i < key_pairs_[0] ? key_bytes : value_bytes);
       const std::uintptr_t second = as_size(i < key_pairs_[1] ? key_bytes : value_bytes);
       RunPair& pair = pairs_[i];
-      pair = {{pair.first.begin + first, pair.first.end + first}, pair.distance + second - first};
+      const std::uintptr_t length = pair.first.end - pair.first.begin + kLine;
+      const bool goes_on = first <= length && second <= length;
+      pair = {{pair.first.begin + first, pair.first.end + first},
+              pair.distance + second - first,
+              goes_on ? kLag : pair.lag};
     }
-    position_ = {pairs_, pairs_[0]};
+    position_ = {pairs_, pairs_[0].first.begin};
   }
 
   // For a loop that reads about kBytes of the cache in each step, which stands for `work`.
@@ -130,6 +163,11 @@ class Prefetcher {
   };
 
  private:
+  HOSTATTN_INLINE static Run lines_of(const std::byte* first, Index bytes) {
+    const auto address = reinterpret_cast<std::uintptr_t>(first);
+    return {address / kLine * kLine, (address + as_size(bytes) + kLine - 1) / kLine * kLine};
+  }
+
   HOSTATTN_INLINE static void join(Index& bytes, Repeat& axis) {
     if (axis.stride != bytes) return;
     bytes *= axis.count;
@@ -158,12 +196,20 @@ class Prefetcher {
         if (rest[s].end - rest[s].begin < length) length = rest[s].end - rest[s].begin;
         if (index[s] < key_runs) ++key_pairs_[s];
       }
-      pairs_[pair_count_++] = {{rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin};
+      // For the length of the lag, second requests fall before the run and are wasted, so a short run has less.
+      const std::uintptr_t lag = length < 16 * kLag ? length / 16 / kLine * kLine : kLag;
+      pairs_[pair_count_++] = {{rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin, lag};
       for (Run& run : rest) run.begin += length;
       bytes -= length;
     }
+  }
+
+  // The pairs have this many lines in each stream.
+  HOSTATTN_INLINE void begin_list(Index lines, Index work) {
     // A step may pass the end of the list by a few lines. It then asks for the list's own memory, in a run with no end.
-    pairs_[pair_count_] = {{reinterpret_cast<std::uintptr_t>(pairs_), 0}, 0};
+    pairs_[pair_count_] = {{reinterpret_cast<std::uintptr_t>(pairs_), 0}, 0, 0};
+    position_ = {pairs_, pairs_[0].first.begin};
+    rate_ = (lines << kRateBits) / work;
   }
 
   Run* runs_;

@@ -44,7 +44,7 @@ inline DecodeScratch lay_out_decode_scratch(Arena& arena, const Geometry& geomet
   scratch.state.row_max = arena.take<float>(joint_rows);
   scratch.state.row_sum = arena.take<float>(joint_rows * kLanes);
   scratch.state.rounded_sums = arena.take<float>(joint_rows * kLanes);
-  scratch.scores = arena.take<float>(rows * kDecodeTile);
+  scratch.scores = arena.take<float>(round_up(rows, kSegments) * kDecodeTile);
   scratch.weights = arena.take<float>(rows * kDecodeTile);
   scratch.bias = arena.take<float>(rows * kDecodeTile);
   scratch.tile = arena.take<float>(kDecodeTile * tile_stride(channels));

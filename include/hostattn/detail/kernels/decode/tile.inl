@@ -18,9 +18,6 @@ struct DecodeTile {
 inline constexpr Index kQuerySlot = 32;
 static_assert(kDecodeTile == kQuerySlot, "a row's weights are a slot too");
 
-// A slot of narrower numbers has them at its start, and at this index a float that multiplies their products.
-inline constexpr Index kFactorInSlot = kQuerySlot / 2;
-
 // Room for a tile in f32, and for a pointer to each of its rows.
 struct WideRows {
   std::byte* data;
@@ -30,10 +27,10 @@ struct WideRows {
 // Query rows. Scores and weights have the keys in the lanes, so the softmax needs no horizontal step.
 struct DecodeRows {
   Index count;
-  Matrix queries;       // its rows are the slots, each in the form that `prepare_query` gave it
+  Matrix queries;       // its rows are the slots, each in the form that `prepare_queries` gave it
   Matrix outputs;       // not yet divided by the sum of the weights
-  float* scores;        // [row][kDecodeTile]
-  float* weights;       // the same
+  float* scores;        // [row][kDecodeTile], with room for a multiple of kSegments rows
+  float* weights;       // [row][kDecodeTile]
   float* rounded_sums;  // [row][kLanes]: a PV that rounds the weights to bf16 adds them here
   WideRows wide;        // for products that widen the tile first
 
@@ -56,8 +53,8 @@ struct DecodeProducts {
   Index extra_rows;       // the cost of unpacking a tile, if it is apart from the multiplication
   bool needs_dense_rows;  // or else a row's blocks may lie apart, as in NZ
 
-  // Turns a slot of floats, in place, into the form that `qk` reads, and folds the softmax scale into it.
-  void (*prepare_query)(float* slot, float scale);
+  // Turns a slot of floats for each row, in place, into the form that `qk` reads, with the softmax scale.
+  void (*prepare_queries)(float* slots, Index rows, float scale);
 
   // scores[r][j] = queries[r] . key j, for the needed keys at least
   void (*qk)(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead);

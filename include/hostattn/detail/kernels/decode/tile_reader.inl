@@ -75,6 +75,23 @@ class TileReader {
     cache_.for_each_run(wanted.keys, Lister{*this, wanted, ahead});
   }
 
+  // Whether the keys come from a list, and each row is in one piece.
+  [[nodiscard]] bool has_scattered_rows() const { return touches_; }
+
+  // As list_bytes, for K and V together, if both have scattered rows.
+  static void list_rows(const TileReader& keys, const TileReader& values, const HeadKeys& wanted, Prefetcher& ahead) {
+    for (Index first = wanted.keys.begin; first < wanted.keys.end; first += kDecodeTile) {
+      const KeyRange part{first, least(first + kDecodeTile, wanted.keys.end)};
+      const std::byte* rows[2][kDecodeTile];
+      keys.cache_.locate(part, rows[0]);
+      values.cache_.locate(part, rows[1]);
+      for (Index head = wanted.first_head; head < wanted.first_head + wanted.heads; ++head) {
+        ahead.add_rows({rows[0], head * keys.cache_.head_stride()}, {rows[1], head * values.cache_.head_stride()},
+                       length(part), least(keys.row_bytes_, values.row_bytes_));
+      }
+    }
+  }
+
   // Finds out whether all these keys are evenly spaced, as in a cache without pages. The tiles then need no look-up.
   void survey(KeyRange keys) {
     token_stride_ = 0;
@@ -156,9 +173,8 @@ class TileReader {
     }
   };
 
-  // Loads a byte from each cache line of the tile, which puts all their misses in flight at once. It stands in for
-  // prefetching where the keys are scattered: most rows then miss the TLB as well, so prefetches come faster than they
-  // are served, and Zen 3 drops those that find no room.
+  // Loads a byte from each cache line of the tile, which puts all their misses in flight at once. Most scattered rows
+  // miss the TLB as well, so prefetches come faster than they are served, and Zen 3 and Zen 4 drop many of them.
   HOSTATTN_NOINLINE void touch() const {
     constexpr Index kLines = 4;  // of a row, in a step
     for (Index first = 0; first < row_bytes_; first += kLines * kCacheLine) {

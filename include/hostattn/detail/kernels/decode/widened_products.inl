@@ -7,9 +7,6 @@ struct WidenedProducts {
   static constexpr bool kIsFp8 = std::is_same_v<T, fp8_e4m3> || std::is_same_v<T, fp8_e5m2>;
   using Wide = std::conditional_t<kIsFp8, f16, float>;
   using Products = InRowGroups<FloatProducts<Wide>>;
-
-  // store_as_f16 leaves e4m3 numbers smaller by this factor, so the scores and the outputs are multiplied by it.
-  static constexpr float kFactor = std::is_same_v<T, fp8_e4m3> ? 256 : 1;
   static constexpr Index kExtraRows = kIsFp8 ? 1 : 2;
 
   HOSTATTN_INLINE static void widen_block(const std::byte* block, Wide* to) {
@@ -44,13 +41,8 @@ struct WidenedProducts {
     return {copy.rows, 0, channels, kNzBlock * Index{sizeof(Wide)}, tile.needed};
   }
 
-  static void multiply(float* numbers, Index count) {
-    for (Index i = 0; i < count; i += kLanes) store(numbers + i, load(numbers + i) * splat(kFactor));
-  }
-
   static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
     Products::qk(widen(keys, rows.wide, ahead), rows, ahead);
-    if constexpr (kFactor != 1) multiply(rows.scores, rows.count * kDecodeTile);
   }
 
   static void pv(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead) {
@@ -59,5 +51,4 @@ struct WidenedProducts {
 };
 
 template <class T, class Of = WidenedProducts<T>>
-inline constexpr DecodeProducts kWidenedProducts{
-    Compute::f32, Of::kExtraRows, false, scale_query, Of::qk, Of::pv, Of::kFactor != 1 ? Of::multiply : nullptr};
+inline constexpr DecodeProducts kWidenedProducts = Rescaled<T, Of>::with_extra_rows(Of::kExtraRows);
