@@ -34,14 +34,15 @@ class Decode {
   }
 
  private:
-  // These were measured on Zen 5.
+  // These were measured on Zen 4 and Zen 5.
   static constexpr Index kShortCache = 128;          // keys; prefetching so few costs more than it gains
   static constexpr Index kPrefetchDistance = 16384;  // bytes of K and V together
-  static constexpr Index kShortestRun = 1024;        // bytes that memory serves at full speed
+  static constexpr Index kShortestRun = 4096;        // bytes that memory serves at full speed
   static constexpr Index kMostSpanBytes = 131072;    // of K and V that are listed at once
 
-  // A narrow window in a long context counts as short too.
+  // A narrow window in a long context counts as short too. A list never does, since the hardware cannot foresee it.
   static bool is_short(const Task& task) {
+    if (task.problem->mask.key_list != nullptr) return false;
     const Query last = make_query(*task.problem, task.item->sequence, task.sequence, 0, task.sequence.q_len - 1);
     return length(window_keys(task.problem->mask, last)) <= kShortCache;
   }
@@ -123,7 +124,7 @@ class Decode {
     const Index work = span / kDecodeTile * (end_head - first_head) * (keys_.work(rows) + values_.work(rows));
     const bool prefetches = prefetches_ && hidden == HiddenValues::multiplied;
     Index unlisted = keys.begin;
-    if (!mask_.has_gaps) {
+    if (!mask_.has_gaps && mask_.key_list == nullptr) {
       keys_.survey(keys);
       values_.survey(keys);
     }

@@ -28,12 +28,15 @@ class Prefetcher {
     const RunPair* pair;
     std::uintptr_t line;
 
+    HOSTATTN_INLINE void ask_for(std::uintptr_t address) const {
+      prefetch(reinterpret_cast<const std::byte*>(address));
+      prefetch(reinterpret_cast<const std::byte*>(address + pair->distance));
+    }
+
+    HOSTATTN_INLINE void ask_again() const { ask_for(line - pair->lag); }
+
     HOSTATTN_INLINE void fetch() {
-      HOSTATTN_UNROLL
-      for (const std::uintptr_t address : {line, line - pair->lag}) {
-        prefetch(reinterpret_cast<const std::byte*>(address));
-        prefetch(reinterpret_cast<const std::byte*>(address + pair->distance));
-      }
+      ask_for(line);
       line += kLine;
       if (HOSTATTN_RARELY(line == pair->first.end)) line = (++pair)->first.begin;
     }
@@ -121,7 +124,7 @@ class Prefetcher {
       const bool goes_on = first <= length && second <= length;
       pair = {{pair.first.begin + first, pair.first.end + first},
               pair.distance + second - first,
-              goes_on ? kLag : pair.lag};
+              goes_on ? lag_of(length / 4) : pair.lag};
     }
     position_ = {pairs_, pairs_[0].first.begin};
   }
@@ -148,7 +151,10 @@ class Prefetcher {
       credit_ += stride_;
       if (credit_ <= 0) return;
       HOSTATTN_UNROLL
-      for (Index i = 0; i < kLines; ++i) position_.fetch();
+      for (Index i = 0; i < kLines; ++i) {
+        position_.ask_again();
+        position_.fetch();
+      }
       credit_ -= kCost;
     }
 
@@ -167,6 +173,8 @@ class Prefetcher {
     const auto address = reinterpret_cast<std::uintptr_t>(first);
     return {address / kLine * kLine, (address + as_size(bytes) + kLine - 1) / kLine * kLine};
   }
+
+  HOSTATTN_INLINE static std::uintptr_t lag_of(std::uintptr_t bytes) { return bytes < kLag ? bytes : kLag; }
 
   HOSTATTN_INLINE static void join(Index& bytes, Repeat& axis) {
     if (axis.stride != bytes) return;
@@ -196,8 +204,9 @@ class Prefetcher {
         if (rest[s].end - rest[s].begin < length) length = rest[s].end - rest[s].begin;
         if (index[s] < key_runs) ++key_pairs_[s];
       }
-      // For the length of the lag, second requests fall before the run and are wasted, so a short run has less.
-      const std::uintptr_t lag = length < 16 * kLag ? length / 16 / kLine * kLine : kLag;
+      // For the length of the lag, second requests fall before the run. Unless it goes on from the last list, they are
+      // wasted there.
+      const std::uintptr_t lag = lag_of(length / 16);
       pairs_[pair_count_++] = {{rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin, lag};
       for (Run& run : rest) run.begin += length;
       bytes -= length;
