@@ -23,10 +23,10 @@ const DecodeProducts* integer_products([[maybe_unused]] const KernelChoice& kern
                                        [[maybe_unused]] Index rows) {
   if constexpr (!std::is_void_v<Ops>) {
     if (!kernels.may_use(kIntegerCompute<typename Ops::Dot>, Ops::Dot::kNeeds)) return nullptr;
-    if (dtype == DType::q8_0) return &IntegerProducts<Ops, q8_0>::kProducts;
-    if (dtype == DType::q4_0) return &IntegerProducts<Ops, q4_0>::kProducts;
+    if (dtype == DType::q8_0) return &kIntegerProducts<Ops, q8_0>;
+    if (dtype == DType::q4_0) return &kIntegerProducts<Ops, q4_0>;
     const bool pays = Ops::Dot::kPack != 2 || rows >= kMinI16RowsOverInt8;
-    if (dtype == DType::int8 && pays) return &IntegerProducts<Ops, std::int8_t>::kProducts;
+    if (dtype == DType::int8 && pays) return &kIntegerProducts<Ops, std::int8_t>;
   }
   return nullptr;
 }

@@ -2,6 +2,7 @@
 // numbers that are summed over, in registers, and their scales are collected apart.
 
 inline constexpr Index kCodeBlock = kQuerySlot;  // channels; a cache of plain int8 is cut into such blocks too
+inline constexpr Index kMaxCodeBlocks = kMaxHeadSize / kCodeBlock;
 
 // Making a tile's words, and collecting its scales, take about as long as multiplying it by this many rows.
 inline constexpr Index kUnpackingRows = 2;
@@ -79,7 +80,7 @@ class IntegerCodes {
   // The scale of each key's codes, as [block][key].
   HOSTATTN_NOINLINE static void read_scales(const DecodeTile& tile, float* scales, Prefetcher& ahead) {
     const Index count = tile.channels / kCodeBlock * kDecodeTile;
-    alignas(kCacheLine) f16 halves[kMaxHeadSize / kCodeBlock * kDecodeTile];
+    alignas(kCacheLine) f16 halves[kMaxCodeBlocks * kDecodeTile];
     collect_scales<1>(tile, collect_scales<4>(tile, 0, halves, ahead), halves, ahead);
     for (Index i = 0; i < count; i += kLanes) store(scales + i, load(halves + i));
   }
