@@ -39,7 +39,7 @@ Scenario step(DType dtype, int rows, std::int32_t keys) {
   return scenario;
 }
 
-// The precision of the products that decode has for a cache, when it has enough rows to pack a tile for them.
+// The precision of the products that decode has for a cache, when it has enough rows for dot products.
 Precision expected_precision(const Target& target, const Scenario& scenario) {
   const DType dtype = scenario.k.dtype;
   const bool has_bf16 = target.isa == Isa::avx512_bf16 || target.isa == Isa::neon_bf16;
@@ -74,6 +74,21 @@ TEST_P(LongDecode, EachGroupOfRowsInEachType) {
       Scenario scenario = step(dtype, rows, 70);
       scenario.head_size = rows % 2 == 0 ? 96 : 160;
       check_decode(scenario);
+    }
+  }
+}
+
+// The dot products fill up their last group of rows, which must not reach the next KV head's rows or stale scratch.
+TEST_P(LongDecode, EachNumberOfRowsInDotProducts) {
+  constexpr DType kCoded[] = {DType::q8_0, DType::q4_0, DType::int8};
+  for (int rows = 3; rows <= 17; ++rows) {
+    for (const DType dtype : {DType::bf16, kCoded[rows % 3]}) {
+      Scenario scenario = step(dtype, 2 * rows, 45);
+      scenario.kv_heads = 2;
+      scenario.head_size = 64;
+      Trial trial(scenario);
+      trial.give_workspace(1);
+      check(trial);
     }
   }
 }

@@ -4,6 +4,7 @@
 // With fewer rows, dot products gain nothing over f32, which is more precise. Measured on Zen 5.
 inline constexpr Index kMinBf16DotRows = 3;
 inline constexpr Index kMinIntegerRows = 3;
+static_assert(kMinBf16DotRows >= 3, "Bf16Products::prepare_queries needs the room of 3 rows");
 
 // An int8 cache is cheap to widen to f32, so 16-bit integer products are faster only from this many rows, on Zen 3.
 inline constexpr Index kMinI16RowsOverInt8 = 6;

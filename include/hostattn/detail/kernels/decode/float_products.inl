@@ -1,5 +1,5 @@
 // QK and PV with the channels in the lanes. K and V are read where they lie, and are widened to f32 in registers, so
-// each load serves a group of up to kDecodeRows query rows.
+// each load serves a group of query rows.
 
 // How the products read a row's blocks. A block is kParts vectors, of K and of a query's slot alike.
 template <class T>
@@ -11,8 +11,7 @@ struct Widening {
   // Each loop costs every includer time to compile, so the types of a byte or less get no loop for rare shapes.
   static constexpr bool kHasAllLoops = kBytes >= 2 * kChannels;
 
-  // Scores and outputs are multiplied by this, since load_unscaled and store_as_f16 leave e4m3 numbers smaller by as
-  // much.
+  // load_unscaled and store_as_f16 leave e4m3 numbers smaller by this factor, which saves a multiplication.
   static constexpr float kFactor = std::is_same_v<T, fp8_e4m3> ? 256 : 1;
 
   HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) {

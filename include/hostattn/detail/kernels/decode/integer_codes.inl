@@ -4,7 +4,7 @@
 inline constexpr Index kCodeBlock = kQuerySlot;  // channels; a cache of plain int8 is cut into such blocks too
 inline constexpr Index kMaxCodeBlocks = kMaxHeadSize / kCodeBlock;
 
-// Making a tile's words, and collecting its scales, take about as long as multiplying it by this many rows.
+// Turning a tile into words, and collecting its scales, take about as long as multiplying it by this many rows.
 inline constexpr Index kUnpackingRows = 2;
 inline constexpr Index kScaleRows = 2;
 

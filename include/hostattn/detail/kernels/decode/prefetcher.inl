@@ -4,7 +4,7 @@
 // the loop's own loads or is dropped. Each inner loop therefore asks for a few lines in every step. The two halves of
 // the listed bytes, usually K and V, go side by side, since memory serves two steady streams better than one or many.
 //
-// A dropped request leaves a miss that nothing hides, so every line is asked for twice. That gains 10 to 20% on Zen 4.
+// A dropped request leaves a miss that nothing hides, so every line is asked for twice. That gains 5 to 20% on Zen 4.
 class Prefetcher {
   static constexpr int kRateBits = 24;  // `credit_` and `rate_` are in fixed point
   static constexpr std::uintptr_t kLine = kCacheLine;
