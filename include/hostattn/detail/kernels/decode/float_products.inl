@@ -130,9 +130,10 @@ struct InRowGroups {
     for (Index r = 0, count = 0; r < rows.count; r += count) {
       const Matrix queries{rows.queries.data + r * kQuerySlot, rows.queries.stride};
       if constexpr (Products::kHasAllLoops && kLanes == kNzBlock) {
-        count = 2 * kDecodeRows;  // each key is then widened half as often, which gains 4% on Zen 4
-        if (r + count <= rows.count) {
-          qk_of_group<typename Products::Reading, 2 * kDecodeRows>(keys, queries, rows.scores + r * kDecodeTile, ahead);
+        constexpr int kTwoGroups = 2 * kDecodeRows;  // each key is widened half as often, which gains 4% on Zen 4
+        if (rows.count - r >= kTwoGroups) {
+          count = kTwoGroups;
+          qk_of_group<typename Products::Reading, kTwoGroups>(keys, queries, rows.scores + r * kDecodeTile, ahead);
           continue;
         }
       }
