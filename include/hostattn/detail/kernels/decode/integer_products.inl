@@ -248,14 +248,13 @@ class IntegerPv {
         }
       }
       HOSTATTN_UNROLL
-      for (Index r = 0; r < kRows; ++r) {
-        if (r == count) break;
-        HOSTATTN_UNROLL
-        for (Index i = 0; i < kVectors; ++i) {
-          float* to = outputs[r] + block * kCodeBlock + Codes::value_channel(strip, i);
-          if constexpr (Ops::kIsUnsigned) sums[r][i] = Ops::subtract(sums[r][i], sums[kRows][i]);
-          store(to, multiply_add(to_float(sums[r][i]), splat(weights.steps[r]), load(to)));
-        }
+      for (Index sum = 0; sum < kRows * kVectors; ++sum) {
+        const Index r = sum / kVectors;
+        const Index i = sum % kVectors;
+        if (r >= count) continue;
+        float* to = outputs[r] + block * kCodeBlock + Codes::value_channel(strip, i);
+        if constexpr (Ops::kIsUnsigned) sums[r][i] = Ops::subtract(sums[r][i], sums[kRows][i]);
+        store(to, multiply_add(to_float(sums[r][i]), splat(weights.steps[r]), load(to)));
       }
     }
   }
