@@ -127,10 +127,15 @@ HOSTATTN_INLINE float max_of_lanes(Vec x) {
   return _mm_cvtss_f32(_mm_max_ps(two, _mm_movehdup_ps(two)));
 }
 
-HOSTATTN_INLINE void store_sums(float* to, Vec a, Vec b, Vec c, Vec d) {
+// In each 16-byte segment, the sums of that segment's lanes in a, b, c and d.
+HOSTATTN_INLINE Vec sums_in_segments(Vec a, Vec b, Vec c, Vec d) {
   const Vec ab = zip_low(a, b) + zip_high(a, b);
   const Vec cd = zip_low(c, d) + zip_high(c, d);
-  _mm_storeu_ps(to, sum_of_quarters(low_pairs(ab, cd) + high_pairs(ab, cd)));
+  return low_pairs(ab, cd) + high_pairs(ab, cd);
+}
+
+HOSTATTN_INLINE void store_sums(float* to, Vec a, Vec b, Vec c, Vec d) {
+  _mm_storeu_ps(to, sum_of_quarters(sums_in_segments(a, b, c, d)));
 }
 
 // Transposes the 4 x 4 square in each quarter of four vectors, and stores the results.

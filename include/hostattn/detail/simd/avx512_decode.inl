@@ -66,11 +66,7 @@ struct Bf16Dot : DotBf16 {
   }
 
   // In each segment, lane i is the sum of that segment's lanes in x[i].
-  HOSTATTN_INLINE static Vec sums_in_segments(const Vec (&x)[4]) {
-    const Vec first = zip_low(x[0], x[1]) + zip_high(x[0], x[1]);
-    const Vec second = zip_low(x[2], x[3]) + zip_high(x[2], x[3]);
-    return low_pairs(first, second) + high_pairs(first, second);
-  }
+  HOSTATTN_INLINE static Vec segment_sums(const Vec (&x)[4]) { return sums_in_segments(x[0], x[1], x[2], x[3]); }
 
   // Segment i goes to `to + i * stride`.
   HOSTATTN_INLINE static void store_segments(float* to, Index stride, Vec x) {

@@ -78,9 +78,11 @@ HOSTATTN_INLINE void copy_first(void* to, const void* from, Index count) { std::
 HOSTATTN_INLINE float sum_of_lanes(Vec x) { return vaddvq_f32(x); }
 HOSTATTN_INLINE float max_of_lanes(Vec x) { return vmaxvq_f32(x); }
 
-HOSTATTN_INLINE void store_sums(float* to, Vec a, Vec b, Vec c, Vec d) {
-  store(to, vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d)));
+HOSTATTN_INLINE Vec sums_in_segments(Vec a, Vec b, Vec c, Vec d) {
+  return vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d));
 }
+
+HOSTATTN_INLINE void store_sums(float* to, Vec a, Vec b, Vec c, Vec d) { store(to, sums_in_segments(a, b, c, d)); }
 
 inline void transpose(const float* from, Index from_stride, float* to, Index to_stride) {
   const float32x4x2_t even = vzipq_f32(load(from), load(from + 2 * from_stride));

@@ -33,9 +33,7 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
 struct Bf16Dot : DotBf16 {
   HOSTATTN_INLINE static Ints repeat_segment(const std::byte* from) { return load_bytes(from); }
 
-  HOSTATTN_INLINE static Vec sums_in_segments(const Vec (&x)[4]) {
-    return vpaddq_f32(vpaddq_f32(x[0], x[1]), vpaddq_f32(x[2], x[3]));
-  }
+  HOSTATTN_INLINE static Vec segment_sums(const Vec (&x)[4]) { return sums_in_segments(x[0], x[1], x[2], x[3]); }
 
   HOSTATTN_INLINE static void store_segments(float* to, Index /*stride*/, Vec x) { store(to, x); }
 };

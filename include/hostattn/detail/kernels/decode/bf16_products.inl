@@ -128,8 +128,8 @@ struct Bf16Products {
       }
       HOSTATTN_UNROLL
       for (Index i = 0; i < kVectors; ++i) {
-        Vec dots = Dot::sums_in_segments(sums[i]);
-        if constexpr (kChains == 2) dots = dots + Dot::sums_in_segments(sums[1]);
+        Vec dots = Dot::segment_sums(sums[i]);
+        if constexpr (kChains == 2) dots = dots + Dot::segment_sums(sums[1]);
         Dot::store_segments(scores + i * kSegments * kDecodeTile + j, kDecodeTile, dots * scale);
       }
     }

@@ -4,7 +4,7 @@
 // the loop's own loads or is dropped. Each inner loop therefore asks for a few lines in every step. The two halves of
 // the listed bytes, usually K and V, go side by side, since memory serves two steady streams better than one or many.
 //
-// A dropped request leaves a miss that nothing hides, so every line is asked for twice. That gains 5 to 20% on Zen 4.
+// A dropped request leaves a miss that nothing hides, so steps ask for each line twice. That gains 5 to 20% on Zen 4.
 class Prefetcher {
   static constexpr int kRateBits = 24;  // `credit_` and `rate_` are in fixed point
   static constexpr std::uintptr_t kLine = kCacheLine;
@@ -120,6 +120,7 @@ class Prefetcher {
       const std::uintptr_t first = as_size(i < key_pairs_[0] ? key_bytes : value_bytes);
       const std::uintptr_t second = as_size(i < key_pairs_[1] ? key_bytes : value_bytes);
       RunPair& pair = pairs_[i];
+      // If a run goes on where it ended in the last list, the lines before it are wanted too, so the lag can be long.
       const std::uintptr_t length = pair.first.end - pair.first.begin + kLine;
       const bool goes_on = first <= length && second <= length;
       pair = {{pair.first.begin + first, pair.first.end + first},
@@ -204,8 +205,7 @@ class Prefetcher {
         if (rest[s].end - rest[s].begin < length) length = rest[s].end - rest[s].begin;
         if (index[s] < key_runs) ++key_pairs_[s];
       }
-      // For the length of the lag, second requests fall before the run. Unless it goes on from the last list, they are
-      // wasted there.
+      // Second requests trail the first, so they begin before the run. The short lag wastes at most a sixteenth there.
       const std::uintptr_t lag = lag_of(length / 16);
       pairs_[pair_count_++] = {{rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin, lag};
       for (Run& run : rest) run.begin += length;
