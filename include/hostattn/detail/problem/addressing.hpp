@@ -199,10 +199,10 @@ class CacheRows {
   [[nodiscard]] const std::byte* scales(Index token) const { return find(scales_, token); }
   [[nodiscard]] Index scale_stride() const { return scales_.strides[kChannelAxis]; }
 
-  // The factors, if all the tokens have the same ones; or null.
-  [[nodiscard]] const std::byte* shared_scales() const {
+  // The factors of a later head, if all its tokens have the same ones; or null.
+  [[nodiscard]] const std::byte* shared_scales(Index heads_on) const {
     const bool vary = scales_.strides[kTokenAxis] != 0 || (pages_ != nullptr && scales_.strides[kBatchAxis] != 0);
-    return vary ? nullptr : scales_.origin;
+    return vary ? nullptr : scales_.origin + heads_on * scales_.strides[kHeadAxis];
   }
 
   // As locate and for_each_run, over each token's first factor.

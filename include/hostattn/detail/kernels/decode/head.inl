@@ -116,11 +116,14 @@ class DecodeHead {
 
   // Multiplies scores or weights by their keys' scales. A weight of 0 stays 0, since a hidden key's scale may be NaN.
   HOSTATTN_NOINLINE void apply_token_scales(const TileReader& reader, float* numbers) const {
-    alignas(kCacheLine) float scales[kDecodeTile];
-    reader.read_token_scales(head_, scales);
-    for (Index i = 0; i < rows_.count * kDecodeTile; i += kLanes) {
-      const Vec x = load(numbers + i);
-      store(numbers + i, select(differ(x, zeros()), x * load(scales + i % kDecodeTile), x));
+    Vec scales[kVectors];
+    reader.load_token_scales(head_, scales);
+    for (Index r = rows_.count; r > 0; --r) {
+      HOSTATTN_UNROLL
+      for (Index i = 0; i < kVectors; ++i, numbers += kLanes) {
+        const Vec x = load(numbers);
+        store(numbers, select(differ(x, zeros()), x * scales[i], x));
+      }
     }
   }
 

@@ -133,14 +133,17 @@ class TileReader {
   }
 
   // For Scaling::by_token. No scale of a key outside the tile's keys is read.
-  void read_token_scales(Index head, float* scales) const {
-    const CacheRows cache = cache_.skip_heads(head);
-    if (const std::byte* shared = cache.shared_scales()) {
-      for (Index j = 0; j < kDecodeTile; j += kLanes) store(scales + j, splat(float_at(shared)));
+  HOSTATTN_INLINE void load_token_scales(Index head, Vec (&scales)[kDecodeTile / kLanes]) const {
+    if (const std::byte* shared = cache_.shared_scales(head)) {
+      HOSTATTN_UNROLL
+      for (Vec& each : scales) each = splat(float_at(shared));
       return;
     }
-    if (length(keys_) != kDecodeTile) clear(scales, kDecodeTile);
-    cache.read_token_scales(keys_, scales + (keys_.begin - start_));
+    alignas(kCacheLine) float floats[kDecodeTile];
+    if (length(keys_) != kDecodeTile) clear(floats, kDecodeTile);
+    cache_.skip_heads(head).read_token_scales(keys_, floats + (keys_.begin - start_));
+    HOSTATTN_UNROLL
+    for (Index i = 0; i < kDecodeTile / kLanes; ++i) scales[i] = load(floats + i * kLanes);
   }
 
   // For Scaling::by_channel: multiplies rows by the scales. It uses the first row of the memory for copies.
