@@ -14,8 +14,8 @@ class Decode {
         keys_(task, task.problem->k, task.problem->geometry.head_size, scratch),
         values_(task, task.problem->v, task.problem->geometry.value_size, scratch),
         ahead_(*scratch.prefetch_list),
-        prefetches_(!is_short(task) &&
-                    (mask_.key_list == nullptr || (keys_.has_scattered_rows() && values_.has_scattered_rows()))),
+        prefetches_(mask_.key_list == nullptr ? !is_short(task)
+                                              : keys_.has_scattered_rows() && values_.has_scattered_rows()),
         head_count_(count_joint_heads()) {
     for (Index h = 0; h < head_count_; ++h) heads_[h] = DecodeHead(task, h, scratch, keys_, values_);
   }
@@ -40,9 +40,8 @@ class Decode {
   static constexpr Index kShortestRun = 4096;        // bytes that memory serves at full speed
   static constexpr Index kMostSpanBytes = 131072;    // of K and V that are listed at once
 
-  // A narrow window in a long context counts as short too. A list never does, since the hardware cannot foresee it.
+  // A narrow window in a long context counts as short too.
   static bool is_short(const Task& task) {
-    if (task.problem->mask.key_list != nullptr) return false;
     const Query last = make_query(*task.problem, task.item->sequence, task.sequence, 0, task.sequence.q_len - 1);
     return length(window_keys(task.problem->mask, last)) <= kShortCache;
   }
@@ -64,10 +63,19 @@ class Decode {
     return tiles * kDecodeTile;
   }
 
-  // In keys. It is at least a span, since QK's first group of rows reads all of a tile early in the tile's time.
+  // A single row reads each product's tile in address order, as fast as memory delivers it. Asking in that same order,
+  // and not far ahead, is then 5 to 10% faster on Zen 4. For groups of rows it is as much slower.
+  [[nodiscard]] bool streams() const { return task_.item->rows == 1; }
+
+  [[nodiscard]] Prefetcher::Order prefetch_order() const {
+    return streams() ? Prefetcher::Order::as_listed : Prefetcher::Order::side_by_side;
+  }
+
+  // In keys. For groups it is at least a span, since QK's first group reads all of a tile early in the tile's time.
   [[nodiscard]] Index prefetch_distance(Index span) const {
     const Index keys = round_up(kPrefetchDistance * kDecodeTile / tile_bytes(), 16);
-    return span == kDecodeTile && head_count_ == 1 ? clamp(keys, kDecodeTile, 4 * kDecodeTile) : span;
+    const Index fewest = streams() ? kDecodeTile / 2 : kDecodeTile;
+    return span == kDecodeTile && head_count_ == 1 ? clamp(keys, fewest, 4 * kDecodeTile) : span;
   }
 
   // The first keys of `within` that some row sees, up to a multiple of `step`.
@@ -111,7 +119,7 @@ class Decode {
     for (const HeadKeys& part : {own, sequel}) keys_.list_bytes(part, ahead_);
     const Index key_runs = ahead_.run_count();
     for (const HeadKeys& part : {own, sequel}) values_.list_bytes(part, ahead_);
-    if (key_runs != 0) ahead_.start(key_runs, work);
+    if (key_runs != 0) ahead_.start(prefetch_order(), key_runs, work);
   }
 
   HOSTATTN_NOINLINE void walk(Index first_head, Index end_head, HiddenValues hidden) {
@@ -153,7 +161,7 @@ class Decode {
   TileReader values_;
   Prefetcher ahead_;
   KeyRange listed_{};  // the keys in its list
-  bool prefetches_;    // false for a short cache, and for a list of keys whose rows are in pieces
+  bool prefetches_;    // not a short cache, but any list whose rows are in one piece, as hardware cannot foresee it
   Index head_count_;
   DecodeHead heads_[kMaxHeadsPerTask];
 };

@@ -1,14 +1,14 @@
 // Asks for later keys and values, in address order, while the products run on the present ones.
 //
 // A core has only so many misses in flight, so a moment without requests is bandwidth lost for good, and a burst stalls
-// the loop's own loads or is dropped. Each inner loop therefore asks for a few lines in every step. The two halves of
-// the listed bytes, usually K and V, go side by side, since memory serves two steady streams better than one or many.
+// the loop's own loads or is dropped. Each inner loop therefore asks for a few lines in every step, from each of two
+// streams. Usually these are K and V, since memory serves two steady streams better than many.
 //
 // A dropped request leaves a miss that nothing hides, so steps ask for each line twice. That gains 5 to 20% on Zen 4.
 class Prefetcher {
   static constexpr int kRateBits = 24;  // `credit_` and `rate_` are in fixed point
   static constexpr std::uintptr_t kLine = kCacheLine;
-  static constexpr std::uintptr_t kLag = 2048;  // bytes by which the second requests trail the first, at most
+  static constexpr std::uintptr_t kLag = 2048;  // bytes of a stream by which the second requests trail the first
 
   // Whole cache lines.
   struct Run {
@@ -20,7 +20,8 @@ class Prefetcher {
   struct RunPair {
     Run first;
     std::uintptr_t distance;
-    std::uintptr_t lag;  // of the second request for each line, in bytes
+    std::uintptr_t lag;   // of the second request for each line, in bytes
+    std::uintptr_t step;  // from one line of a stream to its next
   };
 
   // The next line of each stream.
@@ -37,7 +38,7 @@ class Prefetcher {
 
     HOSTATTN_INLINE void fetch() {
       ask_for(line);
-      line += kLine;
+      line += pair->step;
       if (HOSTATTN_RARELY(line == pair->first.end)) line = (++pair)->first.begin;
     }
   };
@@ -49,6 +50,9 @@ class Prefetcher {
     Run runs[kCapacity];
     RunPair pairs[kCapacity + 1];
   };
+
+  // What the two streams are: the two halves of the list, or its even and its odd lines.
+  enum class Order { side_by_side, as_listed };
 
   // Row j starts at `first[j] + offset`.
   struct Rows {
@@ -88,11 +92,8 @@ class Prefetcher {
 
   // Ends the list, whose first `key_runs` runs are K's. It will have been asked for when cursors have stepped through
   // this much work, in any unit.
-  void start(Index key_runs, Index work) {
-    if (lines_ % 2 != 0) runs_[run_count_ - 1].end += kLine;
-    const Index half = divide_up(lines_, 2);
-    pair_up(key_runs, as_size(half) * kLine);
-    begin_list(half, work);
+  void start(Order order, Index key_runs, Index work) {
+    begin_list(order == Order::side_by_side ? pair_halves(key_runs) : pair_neighbours(key_runs), work);
   }
 
   // In place of `add`, for scattered rows: the first `bytes` of a key and of its value make a pair of runs.
@@ -103,7 +104,7 @@ class Prefetcher {
     for (Index j = 0; j < taken; ++j) {
       const Run key = lines_of(keys.first[j] + keys.offset, bytes);
       const auto value = reinterpret_cast<std::uintptr_t>(values.first[j] + values.offset);
-      pair[j] = {key, value / kLine * kLine - key.begin, 0};
+      pair[j] = {key, value / kLine * kLine - key.begin, 0, kLine};
       total += key.end - key.begin;
     }
     pair_count_ += taken;
@@ -125,7 +126,8 @@ class Prefetcher {
       const bool goes_on = first <= length && second <= length;
       pair = {{pair.first.begin + first, pair.first.end + first},
               pair.distance + second - first,
-              goes_on ? lag_of(length / 4) : pair.lag};
+              goes_on ? lag_of(length / 4) * (pair.step / kLine) : pair.lag,
+              pair.step};
     }
     position_ = {pairs_, pairs_[0].first.begin};
   }
@@ -188,8 +190,11 @@ class Prefetcher {
     credit_ = 0;
   }
 
-  // Cuts the runs into two streams of `bytes` each, and those into pairs wherever a run of either ends.
-  void pair_up(Index key_runs, std::uintptr_t bytes) {
+  // Cuts the runs into two halves, and those into pairs wherever a run of either ends. Returns the lines of each.
+  Index pair_halves(Index key_runs) {
+    if (lines_ % 2 != 0) runs_[run_count_ - 1].end += kLine;
+    const Index half = divide_up(lines_, 2);
+    std::uintptr_t bytes = as_size(half) * kLine;
     Index index[] = {0, 0};
     std::uintptr_t skipped = bytes;
     for (; skipped >= runs_[index[1]].end - runs_[index[1]].begin; ++index[1]) {
@@ -205,18 +210,39 @@ class Prefetcher {
         if (rest[s].end - rest[s].begin < length) length = rest[s].end - rest[s].begin;
         if (index[s] < key_runs) ++key_pairs_[s];
       }
-      // Second requests trail the first, so they begin before the run. The short lag wastes at most a sixteenth there.
-      const std::uintptr_t lag = lag_of(length / 16);
-      pairs_[pair_count_++] = {{rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin, lag};
+      add_pair({rest[0].begin, rest[0].begin + length}, rest[1].begin - rest[0].begin, kLine);
       for (Run& run : rest) run.begin += length;
       bytes -= length;
     }
+    return half;
+  }
+
+  // Makes each run a pair of its even and its odd lines. Returns the lines of each kind.
+  Index pair_neighbours(Index key_runs) {
+    std::uintptr_t lines = 0;
+    for (Index i = 0; i < run_count_; ++i) {
+      const std::uintptr_t steps = (runs_[i].end - runs_[i].begin + kLine) / (2 * kLine);
+      add_pair({runs_[i].begin, runs_[i].begin + steps * 2 * kLine}, kLine, 2 * kLine);
+      lines += steps;
+    }
+    key_pairs_[0] = key_pairs_[1] = key_runs;
+    return as_index(lines);
+  }
+
+  // Second requests trail the first. Among short runs they go to an earlier one of the same shape. Otherwise they begin
+  // before the run, where a short lag wastes at most a sixteenth.
+  HOSTATTN_INLINE void add_pair(Run first, std::uintptr_t distance, std::uintptr_t step) {
+    const std::uintptr_t length = first.end - first.begin;
+    const Index earlier = pair_count_ - divide_up(as_index(kLag * (step / kLine)), as_index(length));
+    const bool trails_a_run = length <= 4 * kLag && earlier >= 0 && pairs_[earlier].distance == distance;
+    const std::uintptr_t lag = trails_a_run ? first.begin - pairs_[earlier].first.begin : lag_of(length / 16);
+    pairs_[pair_count_++] = {first, distance, lag, step};
   }
 
   // The pairs have this many lines in each stream.
   HOSTATTN_INLINE void begin_list(Index lines, Index work) {
     // A step may pass the end of the list by a few lines. It then asks for the list's own memory, in a run with no end.
-    pairs_[pair_count_] = {{reinterpret_cast<std::uintptr_t>(pairs_), 0}, 0, 0};
+    pairs_[pair_count_] = {{reinterpret_cast<std::uintptr_t>(pairs_), 0}, 0, 0, kLine};
     position_ = {pairs_, pairs_[0].first.begin};
     rate_ = (lines << kRateBits) / work;
   }
