@@ -78,6 +78,19 @@ TEST_P(LongDecode, EachGroupOfRowsInEachType) {
   }
 }
 
+// On AVX-512, whole groups of 8 rows have their queries in pairs and the rest do not. 80 channels end with half a slot.
+TEST_P(LongDecode, LargeGroupsAndTheirRest) {
+  int index = 0;
+  for (const DType dtype : kTypes) {
+    for (const int rows : {8, 11, 18}) {
+      if (!takes_turn(index++, 2)) continue;
+      Scenario scenario = step(dtype, rows, 45);
+      scenario.head_size = block_channels(dtype) == 1 ? 80 : 64;
+      check(scenario);
+    }
+  }
+}
+
 // The dot products fill up their last group of rows, which must not reach the next KV head's rows or stale scratch.
 TEST_P(LongDecode, EachNumberOfRowsInDotProducts) {
   constexpr DType kCoded[] = {DType::q8_0, DType::q4_0, DType::int8};
@@ -162,7 +175,7 @@ TEST_P(LongDecode, SameBitsInAnyLayout) {
 TEST_P(LongDecode, SameBitsWithBlocksApart) {
   int index = 0;
   for (const DType dtype : kTypes) {
-    for (const int rows : {1, 2, 3, 4, 6}) {
+    for (const int rows : {1, 2, 3, 4, 6, 8}) {
       Scenario scenario = step(dtype, rows, 45);
       scenario.head_size = 160;
       if (takes_turn(index++, 4)) scenario.key_lists = {[](const At&) { return shuffled_keys(45, 38, 1); }, 38, true};

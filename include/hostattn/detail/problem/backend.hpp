@@ -37,7 +37,7 @@ struct PrefillKernel {
 };
 
 // The kernel for a few rows per KV head. It chooses its compute type from the element types and from what the call
-// allows. A row's bits may depend on the number of rows in its Q block.
+// allows. A row's bits may depend on the number of rows in its Q block, and on its place there.
 struct DecodeKernel {
   Index tile_keys;
   Index max_rows;

@@ -27,6 +27,7 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
   }
 }
 
+using EightRows = void;
 using Bf16Dot = void;
 
 struct Integers16 {

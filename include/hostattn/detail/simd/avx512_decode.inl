@@ -36,27 +36,47 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
   }
 }
 
+// Segment i goes to `to + i * stride`.
+HOSTATTN_INLINE void store_segments(float* to, Index stride, Vec x) {
+  HOSTATTN_UNROLL
+  for (Index i = 0; i < kSegments; ++i) std::memcpy(to + i * stride, reinterpret_cast<const float*>(&x) + 4 * i, 16);
+}
+
+// The segments a0 + a1, a2 + a3, b0 + b1 and b2 + b3.
+HOSTATTN_INLINE Vec add_neighbouring_segments(Vec a, Vec b) {
+  return _mm512_maskz_shuffle_f32x4(kAllLanes, a, b, 0x88) + _mm512_maskz_shuffle_f32x4(kAllLanes, a, b, 0xdd);
+}
+
 // to[i] is the sum of the lanes of x[i]. For a whole vector of sums, one tree takes fewer shuffles than store_sums
 // does.
 HOSTATTN_INLINE void store_all_sums(float* to, const Vec (&x)[kLanes]) {
-  Vec y[8];
+  Vec y[4];
   HOSTATTN_UNROLL
-  for (Index i = 0; i < 8; ++i) {
-    y[i] = _mm512_maskz_unpacklo_ps(kAllLanes, x[2 * i], x[2 * i + 1]) +
-           _mm512_maskz_unpackhi_ps(kAllLanes, x[2 * i], x[2 * i + 1]);
-  }
-  HOSTATTN_UNROLL
-  for (Index i = 0; i < 4; ++i) {
-    y[i] = _mm512_maskz_shuffle_ps(kAllLanes, y[2 * i], y[2 * i + 1], 0x44) +
-           _mm512_maskz_shuffle_ps(kAllLanes, y[2 * i], y[2 * i + 1], 0xee);
-  }
-  HOSTATTN_UNROLL
-  for (Index i = 0; i < 3; ++i) {  // y[4] and y[5] from the first four, and then y[6] from them
-    y[4 + i] = _mm512_maskz_shuffle_f32x4(kAllLanes, y[2 * i], y[2 * i + 1], 0x88) +
-               _mm512_maskz_shuffle_f32x4(kAllLanes, y[2 * i], y[2 * i + 1], 0xdd);
-  }
-  store(to, y[6]);
+  for (Index i = 0; i < 4; ++i) y[i] = sums_in_segments(x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3]);
+  store(to, add_neighbouring_segments(add_neighbouring_segments(y[0], y[1]), add_neighbouring_segments(y[2], y[3])));
 }
+
+// What the f32 products need to take eight rows at once. QK keeps a row in each half of a vector.
+struct EightRows {
+  // weight * x + sum, where the instruction itself broadcasts the weight. On Zen 4, only a separate broadcast competes
+  // with the multiply-adds for a pipe.
+  HOSTATTN_INLINE static Vec multiply_add(const float& weight, Vec x, Vec sum) {
+    __asm__("vfmadd231ps {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "+v"(sum) : "v"(x), "m"(weight));
+    return sum;
+  }
+
+  // The low half of one vector and the high half of another.
+  HOSTATTN_INLINE static Vec join(Vec low, Vec high) { return select(0xff00, high, low); }
+
+  HOSTATTN_INLINE static Vec swap(Vec x) { return swap_lanes<kLanes / 2>(x); }
+
+  // For i below 4, the sums of x[i]'s halves go to `to[i]` and `to[stride + i]`, and x[4 + i]'s to the next two rows.
+  HOSTATTN_INLINE static void store_sums(float* to, Index stride, const Vec* x) {
+    const Vec a = sums_in_segments(x[0], x[1], x[2], x[3]);
+    const Vec b = sums_in_segments(x[4], x[5], x[6], x[7]);
+    store_segments(to, stride, add_neighbouring_segments(a, b));
+  }
+};
 
 // bf16's dot product, and what QK needs to keep a row in each segment.
 struct Bf16Dot : DotBf16 {
@@ -68,11 +88,7 @@ struct Bf16Dot : DotBf16 {
   // In each segment, lane i is the sum of that segment's lanes in x[i].
   HOSTATTN_INLINE static Vec segment_sums(const Vec (&x)[4]) { return sums_in_segments(x[0], x[1], x[2], x[3]); }
 
-  // Segment i goes to `to + i * stride`.
-  HOSTATTN_INLINE static void store_segments(float* to, Index stride, Vec x) {
-    HOSTATTN_UNROLL
-    for (Index i = 0; i < kSegments; ++i) std::memcpy(to + i * stride, reinterpret_cast<const float*>(&x) + 4 * i, 16);
-  }
+  HOSTATTN_INLINE static void store_segments(float* to, Index stride, Vec x) { avx512::store_segments(to, stride, x); }
 };
 
 // A kind of integers: its dot product, and what makes the operands. A word holds Dot::kPack numbers. The dot product's

@@ -30,6 +30,8 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
   }
 }
 
+using EightRows = void;
+
 struct Bf16Dot : DotBf16 {
   HOSTATTN_INLINE static Ints repeat_segment(const std::byte* from) { return load_bytes(from); }
 

@@ -33,6 +33,9 @@ HOSTATTN_INLINE void interleave(Bytes a, Bytes b, Bytes& low, Bytes& high) {
   high = both[1];
 }
 
+// What lets the f32 products take eight rows at once, or void. avx512_decode.inl says what it supplies.
+using EightRows = void;
+
 // bf16's dot product and its shuffles, or void. avx512_decode.inl says what it supplies.
 using Bf16Dot = void;
 

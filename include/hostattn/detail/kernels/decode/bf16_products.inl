@@ -11,6 +11,7 @@
 template <class Dot>
 struct Bf16Products {
   static constexpr bool kHasAllLoops = true;
+  static constexpr bool kTakesLargeGroups = false;
   static constexpr Index kPieces = kQuerySlot * sizeof(bf16) / 16;  // of a slot, each of which fills a segment
 
   // The slots become [vector of rows][piece][row], in which the last row repeats to fill a vector. That takes half the
@@ -46,12 +47,14 @@ struct Bf16Products {
       for (Index j = kLanes; j < kDecodeTile; j += kLanes) sum = sum + load(reinterpret_cast<const bf16*>(weights) + j);
       store(sums, load(sums) + sum);
     }
-    InRowGroups<Bf16Products>::pv(values, rows, ahead);
+    run_in_groups<Bf16Products>(values, rows, ahead);
   }
 
+  // PV for a group of rows.
   template <int kRows>
-  HOSTATTN_NOINLINE static void pv_of_group(const DecodeTile& tile, Matrix outputs, const float* weights,
-                                            Prefetcher& ahead) {
+  HOSTATTN_NOINLINE static void run(const DecodeTile& tile, const DecodeRows& rows, Index first, Prefetcher& ahead) {
+    const Matrix outputs = rows.outputs.from_row(first);
+    const float* weights = rows.weights + first * kDecodeTile;
     pv_strips<kRows, 2>(tile, pv_strips<kRows, 4>(tile, 0, outputs, weights, ahead), outputs, weights, ahead);
   }
 
@@ -135,7 +138,7 @@ struct Bf16Products {
     }
   }
 
-  // As FloatProducts::pv_strips.
+  // As FloatPv::pv_strips.
   template <Index kRows, Index kVectors>
   HOSTATTN_INLINE static Index pv_strips(const DecodeTile& tile, Index c, Matrix outputs, const float* weights,
                                          Prefetcher& ahead) {

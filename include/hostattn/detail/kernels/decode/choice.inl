@@ -46,7 +46,8 @@ const DecodeProducts* quantised_f32_products(Index rows) {
     if (rows == 1) return &kOneRowProducts<T>;
   }
   if constexpr (kLanes == kNzBlock || std::is_same_v<T, q8_0>) {
-    if (InRowGroups<FloatProducts<T>>::next_group(rows) == rows) return &kFloatProducts<T>;
+    const bool is_large_group = kHasLargeGroups && rows == kLargeGroup;
+    if (is_large_group || next_group<Widening<T>::kHasAllLoops>(rows) == rows) return &kFloatProducts<T>;
   }
   return &kWidenedProducts<T>;
 }
