@@ -6,6 +6,7 @@
 #include <hostattn/detail/kernels/decode/staging.inl>
 #include <hostattn/detail/kernels/decode/float_qk.inl>
 #include <hostattn/detail/kernels/decode/float_products.inl>
+#include <hostattn/detail/kernels/decode/fp8_products.inl>
 #include <hostattn/detail/kernels/decode/widened_products.inl>
 #include <hostattn/detail/kernels/decode/one_row_products.inl>
 #include <hostattn/detail/kernels/decode/bf16_products.inl>

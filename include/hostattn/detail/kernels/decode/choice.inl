@@ -37,31 +37,40 @@ inline const DecodeProducts* dot_products(const KernelChoice& kernels, DType dty
   return rows < kMinIntegerRows ? nullptr : integer_products<DecodeIntegers>(kernels, dtype, rows);
 }
 
-// The f32 products for Q8_0, Q4_0 and fp8, which take several instructions to widen. Widening in registers is repeated
-// for each group of rows, so it serves only a single group; and with fewer than 16 lanes, only Q8_0. Otherwise the tile
-// is widened once, into scratch memory.
+// Q8_0, Q4_0 and fp8 take several instructions to widen. Widening in registers is repeated for each group of rows, so
+// it serves only a single group; and with fewer than 16 lanes, only Q8_0. Otherwise the tile is widened once, into
+// scratch memory.
+inline bool is_single_group(Index rows) {
+  return (kHasLargeGroups && rows == kLargeGroup) || next_group</*kHasAllLoops=*/false>(rows) == rows;
+}
+
 template <class T>
-const DecodeProducts* quantised_f32_products(Index rows) {
-  if constexpr (is_block_type(dtype_of<T>)) {
-    if (rows == 1) return &kOneRowProducts<T>;
-  }
+const DecodeProducts* block_products(Index rows) {
+  if (rows == 1) return &kOneRowProducts<T>;
   if constexpr (kLanes == kNzBlock || std::is_same_v<T, q8_0>) {
-    const bool is_large_group = kHasLargeGroups && rows == kLargeGroup;
-    if (is_large_group || next_group<Widening<T>::kHasAllLoops>(rows) == rows) return &kFloatProducts<T>;
+    if (is_single_group(rows)) return &kFloatProducts<T>;
+  }
+  return &kWidenedProducts<T>;
+}
+
+template <class T>
+const DecodeProducts* fp8_products([[maybe_unused]] Index channels, [[maybe_unused]] Index rows) {
+  if constexpr (kLanes == kNzBlock) {
+    if (is_single_group(rows) && channels % kQuerySlot == 0) return &kFp8Products<T>;
   }
   return &kWidenedProducts<T>;
 }
 
 template <bool kNarrowTypes = kWidensInRegisters>
-const DecodeProducts* float_products(DType dtype, [[maybe_unused]] Index rows) {
+const DecodeProducts* float_products(DType dtype, [[maybe_unused]] Index channels, [[maybe_unused]] Index rows) {
   if constexpr (kNarrowTypes) {
     if (dtype == DType::f16) return &kFloatProducts<f16>;
     if (dtype == DType::bf16) return &kFloatProducts<bf16>;
-    if (dtype == DType::q8_0) return quantised_f32_products<q8_0>(rows);
-    if (dtype == DType::q4_0) return quantised_f32_products<q4_0>(rows);
+    if (dtype == DType::q8_0) return block_products<q8_0>(rows);
+    if (dtype == DType::q4_0) return block_products<q4_0>(rows);
     if (dtype == DType::int8) return &kFloatProducts<std::int8_t>;
-    if (dtype == DType::fp8_e4m3) return quantised_f32_products<fp8_e4m3>(rows);
-    if (dtype == DType::fp8_e5m2) return quantised_f32_products<fp8_e5m2>(rows);
+    if (dtype == DType::fp8_e4m3) return fp8_products<fp8_e4m3>(channels, rows);
+    if (dtype == DType::fp8_e5m2) return fp8_products<fp8_e5m2>(channels, rows);
   }
   return dtype == DType::f32 ? &kFloatProducts<float> : nullptr;
 }
@@ -72,7 +81,7 @@ inline const DecodeProducts* products_for(const KernelChoice& kernels, const Cac
   if (cache.scaling() == Scaling::by_page_and_channel) return nullptr;
   const DType dtype = cache.format().dtype;
   const DecodeProducts* dots = channels % kCodeBlock == 0 ? dot_products(kernels, dtype, rows) : nullptr;
-  return dots != nullptr ? dots : float_products(dtype, rows);
+  return dots != nullptr ? dots : float_products(dtype, channels, rows);
 }
 
 // The coarser of the compute types of QK and PV. With very few rows, both are f32 all the same.

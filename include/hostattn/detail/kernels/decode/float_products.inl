@@ -47,9 +47,9 @@ inline void scale_queries(float* slots, Index rows, float scale) {
   for (Index i = 0; i < rows * kQuerySlot; i += kLanes) store(slots + i, load(slots + i) * splat(scale));
 }
 
-template <class T>
+// `Reading` is a Widening, or has the same members.
+template <class Reading>
 struct FloatQk {
-  using Reading = Widening<T>;
   using Paired = PairedRows<EightRows>;
   static constexpr bool kHasAllLoops = Reading::kHasAllLoops;
   static constexpr bool kTakesLargeGroups = kHasLargeGroups;
@@ -73,9 +73,8 @@ struct FloatQk {
   }
 };
 
-template <class T>
+template <class Reading>
 struct FloatPv {
-  using Reading = Widening<T>;
   static constexpr bool kHasAllLoops = Reading::kHasAllLoops;
   static constexpr bool kTakesLargeGroups = kHasLargeGroups;
 
@@ -117,7 +116,7 @@ struct FloatPv {
     for (; c + kWidth <= tile.channels; c += kWidth) {
       Prefetcher::Cursor<kKeys * kBytes> cursor(ahead, kKeys * kWidth * kRows);
       const std::byte* const* rows = tile.rows;
-      const Index stride = tile.block_stride;
+      const Index stride = Reading::block_stride(tile);
       const Index offset = tile.offset + c / Reading::kChannels * stride;
       const Index first_part = kVectors >= kParts ? 0 : c / kLanes % kParts;
       Vec sums[kRows][kVectors];
@@ -145,25 +144,5 @@ struct FloatPv {
   }
 };
 
-// Makes a DecodeProducts of f32 loops over T. They leave out Widening<T>::kFactor, which this puts back.
-template <class T, class Qk, class Pv>
-struct Rescaled {
-  static constexpr float kFactor = Widening<T>::kFactor;
-
-  static void multiply(float* numbers, Index count) {
-    for (Index i = 0; i < count; i += kLanes) store(numbers + i, load(numbers + i) * splat(kFactor));
-  }
-
-  static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
-    Qk::qk(keys, rows, ahead);
-    multiply(rows.scores, rows.count * kDecodeTile);
-  }
-
-  static constexpr DecodeProducts with_extra_rows(Index extra_rows) {
-    if constexpr (kFactor != 1) return {Compute::f32, extra_rows, false, Qk::prepare_queries, qk, Pv::pv, multiply};
-    return {Compute::f32, extra_rows, false, Qk::prepare_queries, Qk::qk, Pv::pv, nullptr};
-  }
-};
-
-template <class T>
-inline constexpr DecodeProducts kFloatProducts = Rescaled<T, FloatQk<T>, FloatPv<T>>::with_extra_rows(0);
+template <class T, class Qk = FloatQk<Widening<T>>, class Pv = FloatPv<Widening<T>>>
+inline constexpr DecodeProducts kFloatProducts{Compute::f32, 0, false, Qk::prepare_queries, Qk::qk, Pv::pv, nullptr};

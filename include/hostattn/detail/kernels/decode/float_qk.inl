@@ -15,16 +15,8 @@ struct Widening {
   // Each loop costs every includer time to compile, so the types of a byte or less get no loop for rare shapes.
   static constexpr bool kHasAllLoops = kBytes >= 2 * kChannels;
 
-  // load_unscaled and store_as_f16 leave e4m3 numbers smaller by this factor, which saves a multiplication.
-  static constexpr float kFactor = std::is_same_v<T, fp8_e4m3> ? 256 : 1;
-
-  HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) {
-    if constexpr (kFactor != 1) {
-      return load_unscaled(reinterpret_cast<const T*>(block) + part * kLanes);
-    } else {
-      return Block<T>::load_part(block, part);
-    }
-  }
+  HOSTATTN_INLINE static Index block_stride(const DecodeTile& tile) { return tile.block_stride; }
+  HOSTATTN_INLINE static Vec load_part(const std::byte* block, Index part) { return Block<T>::load_part(block, part); }
 };
 
 // The keys that QK takes at once, and the vectors of channels that PV does.
@@ -42,7 +34,7 @@ template <int kCount>
 struct PlainRows {
   static constexpr int kRows = kCount;
   static constexpr int kKeys = kRegisterColumns<kRows>;
-  static constexpr int kSums = round_up(kRows * kKeys, 4);
+  static constexpr int kSums = round_up(Index{kRows} * kKeys, 4);
 
   // Adds the products of one block of each key.
   template <class Reading>
@@ -101,15 +93,15 @@ struct PairedRows {
                                         Vec (&sums)[kSums]) {
     Vec k[kKeys];
     HOSTATTN_UNROLL
-    for (int step = 0; step < 2 * Reading::kParts; ++step) {
-      const int part = step / 2;
-      const int second = step % 2;
+    for (Index step = 0; step < 2 * Reading::kParts; ++step) {
+      const Index part = step / 2;
+      const Index second = step % 2;
       HOSTATTN_UNROLL
       for (int key = 0; key < kKeys; ++key) {
         k[key] = second == 0 ? Reading::load_part(keys[key] + offset, part) : Ops::swap(k[key]);
       }
       HOSTATTN_UNROLL
-      for (int pair = 0; pair < kRows / 2; ++pair) {
+      for (Index pair = 0; pair < kRows / 2; ++pair) {
         const Vec q = load_once(queries + (2 * pair + second) * kQuerySlot + part * kLanes);
         HOSTATTN_UNROLL
         for (int key = 0; key < kKeys; ++key)
@@ -129,7 +121,7 @@ HOSTATTN_NOINLINE void qk_of_group(const DecodeTile& tile, Matrix queries, float
   constexpr Index kRows = Group::kRows;
   constexpr Index kKeys = Group::kKeys;
   constexpr Index kSlotBytes = kQuerySlot / Reading::kChannels * Reading::kBytes;
-  const Index stride = tile.block_stride;
+  const Index stride = Reading::block_stride(tile);
   const Index channels = tile.channels;
   Prefetcher::Cursor<kKeys * kSlotBytes> cursor(ahead, kQuerySlot * kKeys * kRows);
   for (Index j = tile.needed.begin, end = tile.needed.end; j < end; j += kKeys) {

@@ -6,6 +6,7 @@ template <class T>
 struct WidenedProducts {
   static constexpr bool kIsFp8 = std::is_same_v<T, fp8_e4m3> || std::is_same_v<T, fp8_e5m2>;
   using Wide = std::conditional_t<kIsFp8, f16, float>;
+  using Qk = FloatQk<Widening<Wide>>;
   static constexpr Index kExtraRows = kIsFp8 ? 1 : 2;
 
   HOSTATTN_INLINE static void widen_block(const std::byte* block, Wide* to) {
@@ -40,16 +41,16 @@ struct WidenedProducts {
     return {copy.rows, 0, channels, kNzBlock * Index{sizeof(Wide)}, tile.needed};
   }
 
-  static constexpr auto prepare_queries = FloatQk<Wide>::prepare_queries;
-
   static void qk(const DecodeTile& keys, const DecodeRows& rows, Prefetcher& ahead) {
-    FloatQk<Wide>::qk(widen(keys, rows.wide, ahead), rows, ahead);
+    Qk::qk(widen(keys, rows.wide, ahead), rows, ahead);
+    correct_shortfall<T>(rows.scores, rows.count * kDecodeTile);
   }
 
   static void pv(const DecodeTile& values, const DecodeRows& rows, Prefetcher& ahead) {
-    FloatPv<Wide>::pv(widen(values, rows.wide, ahead), rows, ahead);
+    FloatPv<Widening<Wide>>::pv(widen(values, rows.wide, ahead), rows, ahead);
   }
 };
 
 template <class T, class Of = WidenedProducts<T>>
-inline constexpr DecodeProducts kWidenedProducts = Rescaled<T, Of, Of>::with_extra_rows(Of::kExtraRows);
+inline constexpr DecodeProducts kWidenedProducts{
+    Compute::f32, Of::kExtraRows, false, Of::Qk::prepare_queries, Of::qk, Of::pv, correct_shortfall<T>};
