@@ -104,16 +104,16 @@ detail::MergeTree tree_of(Trial& trial) {
   return detail::merge_tree_of(problem, 0, sequence, detail::kernel_for(problem, rows));
 }
 
-// Heads this small are cut at the longest of a rule's short chunks. The sequence gains a chunk at each multiple of
-// that.
+// Heads this small are cut at the longest of a rule's short chunks. A sequence is first cut at twice that length, and
+// then gains a chunk halfway between two multiples of it.
 TEST_P(LongShapes, KeysAroundSplitEdges) {
   int index = 0;
   for (const auto& [q_len, rule] : {std::pair{1, detail::kDecodeChunks}, std::pair{31, detail::kPrefillChunks}}) {
     for (const int chunks : {2, 3, 5}) {
       if (!takes_turn(index++, 2)) continue;
-      const bool fixed = GetParam().reproducible;
-      const auto edge = static_cast<std::int32_t>(fixed ? (chunks - 1) * detail::kReproducibleChunkKeys + 1  //
-                                                        : chunks * rule.enough_keys);
+      const auto fixed_edge = (chunks - 1) * detail::kReproducibleChunkKeys + 1;
+      const auto free_edge = chunks * rule.enough_keys - (chunks == 2 ? 0 : rule.enough_keys / 2);
+      const auto edge = static_cast<std::int32_t>(GetParam().reproducible ? fixed_edge : free_edge);
       for (const int keys : {edge - 1, edge, edge + 1}) {
         Scenario scenario = random_data({{q_len, keys}});
         scenario.heads = 3;

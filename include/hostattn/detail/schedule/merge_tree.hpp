@@ -69,8 +69,11 @@ inline Index most_chunks(const Geometry& geometry, WorkKind kind, Index rows, In
   const Index unit_rows = decode ? rows : least(rows, kUnitRows);
   const Index keys_for_cost = round_down(rule.cost / key_cost(geometry, unit_rows), rule.fewest_keys);
   const Index short_keys = clamp(keys_for_cost, rule.fewest_keys, rule.enough_keys);
+  if (keys < 2 * short_keys) return 1;  // the first cut costs most: a single chunk writes straight to the output
   const Index long_keys = most(4 * short_keys, rule.long_keys);
-  return most(most(least(kNeededUnits / units, keys / short_keys), least(kWantedUnits / units, keys / long_keys)), 1);
+  const Index short_chunks = least(kNeededUnits / units, (keys + short_keys / 2) / short_keys);
+  const Index long_chunks = least(kWantedUnits / units, keys / long_keys);
+  return most(most(short_chunks, long_chunks), 1);
 }
 
 // The states that a thread must keep to reduce this many chunks in order: one for each level of their tree.
