@@ -63,9 +63,10 @@ class Decode {
     return tiles * kDecodeTile;
   }
 
-  // A single row reads each product's tile in address order, as fast as memory delivers it. Asking in that same order,
-  // and not far ahead, is then 5 to 10% faster on Zen 4. For groups of rows it is as much slower.
-  [[nodiscard]] bool streams() const { return task_.item->rows == 1; }
+  // With 16 lanes, a single row reads each product's tile in address order, as fast as memory delivers it. Asking in
+  // that same order, and not far ahead, is then 5 to 10% faster on Zen 4. It is as much slower for groups of rows, and
+  // 12% slower with AVX2 on Zen 3.
+  [[nodiscard]] bool streams() const { return kLanes == kNzBlock && task_.item->rows == 1; }
 
   [[nodiscard]] Prefetcher::Order prefetch_order() const {
     return streams() ? Prefetcher::Order::as_listed : Prefetcher::Order::side_by_side;
