@@ -20,6 +20,7 @@ namespace hostattn::bench {
 namespace {
 
 constexpr int kRuns = 7;
+constexpr double kTimedSeconds = 0.2;  // at least, since a new pool's threads take milliseconds to reach their own cores
 constexpr int kSimulatedWorkers[] = {16, 64, 192};
 
 struct Shape {
@@ -74,8 +75,11 @@ class Workload {
   double timed_seconds(int threads) {
     ThreadPool pool(threads);
     const Job job = job_for(threads, pool);
-    std::vector<double> times(kRuns);
-    for (double& time : times) time = seconds_in([&] { return job.run(); });
+    std::vector<double> times;
+    double total = 0;
+    while (times.size() < kRuns || total < kTimedSeconds) {
+      total += times.emplace_back(seconds_in([&] { return job.run(); }));
+    }
     return median(times);
   }
 
