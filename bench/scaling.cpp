@@ -20,7 +20,8 @@ namespace hostattn::bench {
 namespace {
 
 constexpr int kRuns = 7;
-// Each timing lasts at least this long, since a new pool's threads take milliseconds to reach their own cores.
+// A timed call is repeated for at least this long, and the median is taken, since a new pool's threads take
+// milliseconds to reach their own cores.
 constexpr double kTimedSeconds = 0.2;
 constexpr int kSimulatedWorkers[] = {16, 64, 192};
 
